@@ -1,0 +1,1 @@
+"""Replace ONNX subgraphs with TensorRT plugins."""

@@ -1,0 +1,41 @@
+"""The failures that users see. Each message names the cause and the remedy; each type has its exit status."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base of every failure that is reported without a traceback."""
+
+    exit_status = 3
+
+
+class CheckError(Error):
+    """A check or an expectation failed."""
+
+    exit_status = 1
+
+
+class InputError(Error):
+    """Bad usage, or a file that cannot be used."""
+
+    exit_status = 2
+
+
+class BackendError(Error):
+    """TensorRT, Triton, the driver or the machine failed."""
+
+    exit_status = 3
+
+
+class Unsupported(Exception):
+    """A rule or plugin does not apply here. The graph is left alone, and the message says why."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error about `word`: the nearest known names, or all of them if they are few."""
+    import difflib
+
+    names = {name.lower(): name for name in known}
+    if near := difflib.get_close_matches(word.lower(), names, n=3):
+        return f" Did you mean {' or '.join(names[name] for name in near)}?"
+    return f" Choose from: {', '.join(sorted(names.values()))}." if 0 < len(names) <= 12 else ""

@@ -1,0 +1,17 @@
+"""Where the shipped files and the caches are."""
+
+import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+# A wheel holds rules/ and plugins/ inside the package; a checkout holds them beside it.
+_DATA = PACKAGE if (PACKAGE / "rules").is_dir() else PACKAGE.parent
+BUILTIN_RULES = _DATA / "rules"
+BUILTIN_PLUGINS = _DATA / "plugins"
+RUNTIME_LIBRARY = PACKAGE / "libonnx2trtplug.so"
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("ONNX2TRTPLUG_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnx2trtplug"

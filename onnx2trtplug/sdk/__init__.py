@@ -1,0 +1,45 @@
+"""All that a plugin file imports."""
+
+from ..dtypes import FLOATS, INDICES, bfloat16, bool_, float16, float32, int8, int32, int64, uint8
+from ..errors import Unsupported
+from ..sizes import Dim, Shape, Size, cdiv, is_static, known_divisor, maximum, minimum, product
+from .kernels import kernel, tl
+from .launch import Buffer, Launcher
+from .plugin import Array, Field, Int8Form, Plugin, Scales, helper
+from .spec import Spec, require, static
+
+__all__ = [
+    "FLOATS",
+    "INDICES",
+    "Array",
+    "Buffer",
+    "Dim",
+    "Field",
+    "Int8Form",
+    "Launcher",
+    "Plugin",
+    "Scales",
+    "Shape",
+    "Size",
+    "Spec",
+    "Unsupported",
+    "bfloat16",
+    "bool_",
+    "cdiv",
+    "float16",
+    "float32",
+    "helper",
+    "int8",
+    "int32",
+    "int64",
+    "is_static",
+    "kernel",
+    "known_divisor",
+    "maximum",
+    "minimum",
+    "product",
+    "require",
+    "static",
+    "tl",
+    "uint8",
+]

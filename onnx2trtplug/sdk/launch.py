@@ -1,0 +1,93 @@
+"""Records what a plugin's `launch` asks for. Lowering turns the record into a launch plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..sizes import Dim
+from .spec import Spec
+
+BufferKind = Literal["input", "output", "workspace", "constant", "state"]
+
+
+class Buffer(Spec):
+    """Contiguous, row-major device memory, aligned to 16 bytes. A kernel receives it as a pointer."""
+
+    def __init__(
+        self,
+        kind: BufferKind,
+        index: int,
+        dtype: DTypeLike,
+        shape: Iterable[Dim],
+        load: Callable[[], np.ndarray] | None = None,
+    ) -> None:
+        super().__init__(dtype, shape, load)
+        self.kind = kind
+        self.index = index
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Any
+    grid: tuple[Dim, ...]
+    arguments: tuple[Any, ...]
+    named: dict[str, Any]
+    num_warps: int
+    num_stages: int
+    when: Dim
+
+
+class Launcher:
+    """The `run` that `Plugin.launch` is given."""
+
+    def __init__(self, outputs: Sequence[Spec], targets: Sequence[int], shared_memory: int) -> None:
+        self.outputs = [Buffer("output", index, spec.dtype, spec.shape) for index, spec in enumerate(outputs)]
+        self.targets = tuple(targets)
+        """The architectures that the kernels are compiled for, as 80, 89, 90, 120."""
+        self.shared_memory = shared_memory
+        """The bytes of shared memory that one block may use on every target."""
+        self.launches: list[Launch] = []
+        self.buffers: list[Buffer] = []
+
+    def __call__(
+        self,
+        kernel: Any,
+        grid: Dim | tuple[Dim, ...],
+        /,
+        *arguments: Any,
+        when: Dim = 1,
+        num_warps: int = 4,
+        num_stages: int = 2,
+        **named: Any,
+    ) -> None:
+        """Launch `kernel`, unless the grid is empty or `when` is 0 for the sizes of the call.
+
+        A Buffer arrives as a pointer and a dynamic Size as an int64. Everything else (ints, floats, strings, None,
+        NumPy dtypes, other kernels) is a compile-time constant. Tuples of all these arrive as tuples.
+        """
+        if when != 0:
+            grid = grid if isinstance(grid, tuple) else (grid,)
+            self.launches.append(Launch(kernel, grid, arguments, named, num_warps, num_stages, when * 1))
+
+    def workspace(self, dtype: DTypeLike, *shape: Dim) -> Buffer:
+        """Scratch memory for one call, not initialised. Its size must not shrink when an input grows."""
+        return self._add("workspace", dtype, shape)
+
+    def constant(self, values: np.ndarray) -> Buffer:
+        """Data that is stored in the engine, such as weights in the layout that the kernel wants."""
+        return self._add("constant", values.dtype, values.shape, lambda: values)
+
+    def state(self, dtype: DTypeLike, count: int) -> Buffer:
+        """Memory of one execution context that starts as zeros and lasts from call to call."""
+        return self._add("state", dtype, (count,))
+
+    def _add(
+        self, kind: BufferKind, dtype: DTypeLike, shape: Iterable[Dim], load: Callable[[], np.ndarray] | None = None
+    ) -> Buffer:
+        self.buffers.append(Buffer(kind, len(self.buffers), dtype, shape, load))
+        return self.buffers[-1]

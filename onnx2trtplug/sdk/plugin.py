@@ -1,0 +1,101 @@
+"""The definition of a plugin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from .spec import Spec
+
+__all__ = ["Array", "Field", "Int8Form", "Plugin", "Scales", "helper"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _as_array(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind in "OSU":
+        raise ValueError("expected numbers")
+    return array
+
+
+Array = Annotated[np.ndarray, BeforeValidator(_as_array), WithJsonSchema({"type": "array"})]
+"""The type of a field that holds many numbers, such as weights."""
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The INT8 scales (real value = integer x scale) around a plugin node; None where the cache has none to use."""
+
+    inputs: Sequence[float | None]
+    outputs: Sequence[float | None]
+    inner: Mapping[str, float]
+    """The scales of the tensors that the rule matched, under their names in the rule."""
+
+
+@dataclass(frozen=True)
+class Int8Form:
+    """A plugin that stands in for another between Q and DQ nodes, and which of its inputs and outputs are INT8."""
+
+    plugin: Plugin
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+
+
+class Plugin(BaseModel):
+    """Subclass this. Annotated attributes are the fields; the first line of the docstring is the summary.
+
+    The methods take the node's inputs as positional arguments, with None for one that is left out:
+
+    - `outputs(self, *specs)` gives a Spec for each output, or raises Unsupported for inputs that it cannot serve.
+    - `launch(self, run, *buffers)` calls `run` once for each kernel launch.
+    - `reference(self, *arrays)` computes the outputs in NumPy. It is given 16-bit floats as they are, and may return
+      a wider type.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, arbitrary_types_allowed=True)
+
+    name: ClassVar[str]
+    version: ClassVar[str] = "1"
+    deterministic: ClassVar[bool] = True
+    """False if the outputs are random, and so cannot be compared with those of the replaced subgraph."""
+
+    if TYPE_CHECKING:  # each plugin names its own inputs
+
+        def outputs(self, *inputs: Any, **_: Any) -> Spec | Sequence[Spec]: ...
+        def launch(self, run: Any, *inputs: Any, **_: Any) -> None: ...
+        def reference(self, *inputs: Any, **_: Any) -> np.ndarray | Sequence[np.ndarray]: ...
+
+    def sample(self, random: np.random.Generator, *inputs: Any, **_: Any) -> Sequence[np.ndarray | None]:
+        """Turn arbitrary input arrays into valid ones (indices in range, ordered boxes), for checks."""
+        return inputs
+
+    def int8(self, scales: Scales, *inputs: Any, **_: Any) -> Int8Form | None:
+        """The INT8 form of this node, given the Specs of its float inputs; None if it stays in float."""
+        return None
+
+    def output_specs(self, inputs: Sequence[Spec | None]) -> list[Spec]:
+        specs = self.outputs(*inputs)
+        return [specs] if isinstance(specs, Spec) else list(specs)
+
+    def reference_outputs(self, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray]:
+        """The results of `reference`, rounded to the types that `outputs` declares."""
+        specs = self.output_specs([None if array is None else spec_of(array) for array in inputs])
+        with np.errstate(all="ignore"):
+            results = self.reference(*inputs)
+            arrays = results if isinstance(results, list | tuple) else [results]
+            return [np.asarray(array).astype(spec.dtype, copy=False) for array, spec in zip(arrays, specs, strict=True)]
+
+
+def spec_of(array: np.ndarray) -> Spec:
+    return Spec(array.dtype, array.shape, lambda: array)
+
+
+def helper(function: F) -> F:
+    """Let rules call `function` by its name. It gets graph tensors and plain values, and may raise Unsupported."""
+    function.__dict__["is_rule_helper"] = True
+    return function

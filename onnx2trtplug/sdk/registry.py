@@ -1,0 +1,107 @@
+"""Loads plugin files, and finds plugins and rule helpers by name."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..errors import InputError
+from ..paths import BUILTIN_PLUGINS
+from .plugin import Plugin
+
+_REQUIRED_METHODS = ("outputs", "launch", "reference")
+
+
+@dataclass(frozen=True)
+class Creator:
+    """A plugin creator of a user's own library. Its nodes go to TensorRT as they are, and are not lowered."""
+
+    name: str
+    version: str
+    namespace: str
+    fields: dict[str, str]
+    """Each field's type, as TensorRT names it in lower case: int32, float32, char, unknown and so on."""
+    library: Path
+    interface: str = "IPluginV3"
+
+
+@dataclass
+class Registry:
+    plugins: dict[tuple[str, str], type[Plugin]] = field(default_factory=dict)
+    helpers: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    creators: list[Creator] = field(default_factory=list)
+
+    def find(
+        self, name: str, version: str | None = None, namespace: str | None = None
+    ) -> type[Plugin] | Creator | None:
+        """A user's creator wins over a Python plugin. With no version, "1" wins over the others."""
+        found: list[type[Plugin] | Creator] = [
+            creator for creator in self.creators if creator.name == name and namespace in (None, creator.namespace)
+        ]
+        if not namespace:
+            found += [plugin for (known, _), plugin in self.plugins.items() if known == name]
+        if version is not None:
+            found = [plugin for plugin in found if plugin.version == version]
+        return min(found, key=lambda plugin: plugin.version != "1", default=None)
+
+    def names(self) -> set[str]:
+        return {name for name, _ in self.plugins} | {creator.name for creator in self.creators}
+
+    def load(self, path: Path) -> None:
+        """Add what a Python file defines, or all those in a folder. A later plugin replaces one of the same name."""
+        if not path.exists():
+            raise InputError(f"The plugin path {path} does not exist. Check the value of --plugin.")
+        for file in sorted(path.glob("[!_.]*.py")) if path.is_dir() else [path]:
+            module = _import(file)
+            for member in vars(module).values():
+                if isinstance(member, type) and issubclass(member, Plugin):
+                    if member.__module__ == module.__name__ and hasattr(member, "name"):
+                        self._add(member, file)
+                elif callable(member) and getattr(member, "is_rule_helper", False) is True:
+                    self.helpers[member.__name__] = member
+
+    def _add(self, plugin: type[Plugin], file: Path) -> None:
+        if missing := [method for method in _REQUIRED_METHODS if not hasattr(plugin, method)]:
+            raise InputError(f"{file}: the plugin {plugin.name} needs the method {' and '.join(missing)}.")
+        self.plugins[plugin.name, plugin.version] = plugin
+
+
+def load_plugins(paths: Iterable[Path] = ()) -> Registry:
+    """The built-in plugins, and those in the Python files and folders at `paths`."""
+    registry = Registry()
+    for path in (BUILTIN_PLUGINS, *paths):
+        registry.load(path)
+    return registry
+
+
+def _import(file: Path) -> ModuleType:
+    """Import `file` as part of a package made of its folder, so that it can import its neighbours relatively."""
+    folder = str(file.resolve().parent)
+    package = f"onnx2trtplug_plugins_{hashlib.sha256(folder.encode(errors='replace')).hexdigest()[:12]}"
+    sys.modules.setdefault(package, ModuleType(package)).__path__ = [folder]
+    name = f"{package}.{file.stem.replace('.', '_')}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file.resolve())
+        if spec is None or spec.loader is None:
+            raise InputError(f"{file} is not a Python file. Give --plugin a .py file, a folder or a library.")
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except Exception as error:
+            del sys.modules[name]
+            raise InputError(f"The plugin file failed to load: {describe_failure(error, file.resolve())}") from error
+    return sys.modules[name]
+
+
+def describe_failure(error: BaseException, file: Path) -> str:
+    """An exception from a plugin's code as one line, with the last line of `file` that it passed through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+    line = lines[-1] if lines else getattr(error, "lineno", None)
+    return f"{file}{f':{line}' if line else ''}: {type(error).__name__}: {error}"

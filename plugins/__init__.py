@@ -1,0 +1,1 @@
+"""The built-in plugins. They are loaded from their files, as a user's own are."""
