@@ -20,7 +20,7 @@ class Kernel:
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:
-    """Use in place of `triton.jit`."""
+    """Use in place of `triton.jit`. Global numbers, strings and dtypes that it reads are compile-time constants."""
     return Kernel(function)
 
 

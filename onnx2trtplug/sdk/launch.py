@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from ..sizes import Dim
 from .spec import Spec
 
-BufferKind = Literal["input", "output", "workspace", "constant", "state"]
+BufferKind = Literal["input", "output", "workspace", "constant", "state", "file"]
 
 
 class Buffer(Spec):
@@ -29,6 +29,28 @@ class Buffer(Spec):
         super().__init__(dtype, shape, load)
         self.kind = kind
         self.index = index
+
+
+class FileBuffer(Buffer):
+    """A read-only buffer whose contents lie in the data file beside the engine."""
+
+    def __init__(
+        self, index: int, dtype: DTypeLike, shape: Iterable[int], chunks: Callable[[], Iterable[np.ndarray]], host: bool
+    ) -> None:
+        super().__init__("file", index, dtype, shape)
+        self.host = host
+        self._chunks = chunks
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """The contents, as flat arrays of bytes."""
+        count = 0
+        for chunk in self._chunks():
+            if chunk.dtype != self.dtype:
+                raise ValueError(f"a chunk of the file buffer {self} is {chunk.dtype}")
+            count += chunk.size
+            yield np.ascontiguousarray(chunk).reshape(-1).view(np.uint8)
+        if count != self.size:
+            raise ValueError(f"the chunks of the file buffer {self} hold {count} elements")
 
 
 @dataclass(frozen=True)
@@ -85,6 +107,17 @@ class Launcher:
     def state(self, dtype: DTypeLike, count: int) -> Buffer:
         """Memory of one execution context that starts as zeros and lasts from call to call."""
         return self._add("state", dtype, (count,))
+
+    def file(
+        self, dtype: DTypeLike, shape: Iterable[int], chunks: Callable[[], Iterable[np.ndarray]], host: bool = False
+    ) -> Buffer:
+        """Read-only data that is stored in a file beside the engine, and loaded once for all contexts.
+
+        `chunks()` yields the contents in order, in pieces small enough to hold, and must yield the same each time it
+        is called. With `host`, the data stays in pinned host memory, which kernels read across the bus.
+        """
+        self.buffers.append(FileBuffer(len(self.buffers), dtype, shape, chunks, host))
+        return self.buffers[-1]
 
     def _add(
         self, kind: BufferKind, dtype: DTypeLike, shape: Iterable[Dim], load: Callable[[], np.ndarray] | None = None

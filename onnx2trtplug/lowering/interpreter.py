@@ -1,0 +1,92 @@
+"""Runs a plugin's launches on the CPU, from its kernels' real source."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+
+from ..sdk.launch import Buffer, FileBuffer
+from ..sdk.plugin import Plugin
+from ..sdk.spec import Spec
+from ..sizes import Dim, Size, substitute
+from .emulation import builder, emulating, scalar
+from .recording import arguments, record
+from .translation import Translator, triton_type
+
+POISON = 0xFF
+"""Fills memory that a kernel must write before it is read: NaN in every floating-point type, -1 in integers."""
+
+
+class Interpreter:
+    """A plugin, launched for inputs of the given Specs. Like an execution context, it keeps state between calls."""
+
+    def __init__(self, plugin: Plugin, specs: Sequence[Spec | None], targets: Sequence[int] = (80,)) -> None:
+        self._recording = record(plugin, specs, targets)
+        self._translator = Translator()
+        self._lasting: dict[Buffer, np.ndarray] = {}
+        for buffer in self._recording.run.buffers:
+            if isinstance(buffer, FileBuffer):
+                self._lasting[buffer] = np.concatenate([np.empty(0, np.uint8), *map(np.copy, buffer.chunks())])
+            elif buffer.kind == "constant":
+                self._lasting[buffer] = np.ascontiguousarray(buffer.value)
+            elif buffer.kind == "state":
+                self._lasting[buffer] = np.zeros(buffer.shape, buffer.dtype)  # type: ignore[type-var]
+
+    def __call__(self, *arrays: np.ndarray | None) -> list[np.ndarray]:
+        """Raises IndexError if a kernel touches memory outside its buffers, or writes to an input."""
+        inputs, run = self._recording.inputs, self._recording.run
+        shapes = [np.shape(array) for array in arrays]  # type: ignore[arg-type]
+        sizes = {name: shapes[at.input][at.axis] // at.divisor for name, at in self._recording.symbols.items()}
+
+        def evaluate(*dims: Dim) -> Any:
+            return tuple(substitute(dim, sizes) for dim in dims)
+
+        memory = dict(self._lasting)
+        for buffer, array in zip(inputs, arrays, strict=True):
+            if buffer is not None:
+                if array is None or (array.dtype, array.shape) != (buffer.dtype, evaluate(*buffer.shape)):
+                    raise ValueError(f"input {buffer.index} must be {buffer}")
+                memory[buffer] = np.ascontiguousarray(array)
+        for buffer in (*run.outputs, *run.buffers):
+            if buffer not in memory:
+                memory[buffer] = np.empty(evaluate(*buffer.shape), buffer.dtype)
+                memory[buffer].reshape(-1).view(np.uint8).fill(POISON)
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(convert, value))
+            if isinstance(value, Buffer):
+                return scalar(memory[value].ctypes.data, tl.pointer_type(triton_type(value.dtype)))
+            return scalar(*evaluate(value), tl.int64) if isinstance(value, Size) else self._translator.constant(value)
+
+        with emulating(_Bounds(memory).check):
+            for launch in run.launches:
+                values = {name: convert(value) for name, value in arguments(launch).items()}
+                kernel, grid = self._translator.constant(launch.kernel), evaluate(*launch.grid, 1, 1)[:3]
+                if evaluate(launch.when) != (0,):
+                    builder.set_grid_dim(*grid)
+                    for index in itertools.product(*map(range, grid)):
+                        builder.set_grid_idx(*index)
+                        kernel(**values)
+        return [memory[output] for output in run.outputs]
+
+
+class _Bounds:
+    def __init__(self, memory: dict[Buffer, np.ndarray]) -> None:
+        self._readable = self._spans(list(memory.values()))
+        self._writable = self._spans([memory[each] for each in memory if each.kind in ("output", "workspace", "state")])
+
+    @staticmethod
+    def _spans(arrays: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        spans = sorted([(0, 0), *((array.ctypes.data, array.ctypes.data + array.nbytes) for array in arrays)])
+        starts, ends = np.array(spans, np.uint64).T
+        return starts, np.maximum.accumulate(ends)  # inputs may be views of one another
+
+    def check(self, addresses: np.ndarray, width: int, writes: bool) -> None:
+        starts, ends = self._writable if writes else self._readable
+        if (addresses + np.uint64(width) > ends[starts.searchsorted(addresses, "right") - 1]).any():
+            raise IndexError("a store outside the writable buffers" if writes else "a load outside the buffers")

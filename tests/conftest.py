@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from onnx2trtplug.host import gpu_architecture
+
+pytest_plugins = ["tests.support.kernels"]
+
+# One kernel cache for all tests, workers and runs, apart from the user's own.
+os.environ.setdefault("ONNX2TRTPLUG_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "onnx2trtplug"))
+
+hypothesis.settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that take minutes or gigabytes")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("gpu") and gpu_architecture() is None:
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="runs with --slow"))

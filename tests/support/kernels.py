@@ -1,0 +1,101 @@
+"""Runs a plugin's kernels in tests.
+
+    from tests.support.kernels import plugin_class
+
+    def test_clip_limits_both_ends(run_plugin):
+        x = np.linspace(-9, 9, 1500, dtype=np.float32)
+        (y,) = run_plugin(plugin_class("CustomClipPlugin")(clipMax=3), x, dynamic=True)
+
+A test that takes the `run_plugin` fixture runs twice: under Triton's interpreter, and, marked `gpu`, through lowering,
+the native library and the plugin host. For many sizes and types, or large ones, take `run_on_gpu`, which has only the
+second half; `run_interpreted` has only the first. All are called as
+
+    run(plugin, *arrays, dynamic=False, constants=(), targets=None) -> list of arrays
+
+- `arrays` are NumPy arrays (bfloat16 is `onnx2trtplug.sdk.bfloat16`), with None for an input that is left out.
+- `constants` are the positions of the inputs whose `.value` the plugin may read, as it may an initializer's.
+- `dynamic=True` makes the leading axis of the other inputs symbolic. A mapping such as `{0: [0, 2], 1: [0]}` names
+  the axes of each input. Dynamic axes of equal size share a symbol; `{0: {0: "n", 2: "h"}}` names the symbols.
+- `targets` is what the plugin sees as `run.targets`: by default (80,) when interpreted, and the GPU's own on a GPU.
+
+Outputs and workspace start as bytes of 0xFF (NaN, or -1), so an element that no kernel writes shows. The interpreter
+raises IndexError for a load outside the buffers or a store to an input. It runs `tl.extra.cuda.libdevice`, but not
+inline assembly, and costs about 0.1 ms for each operation of each program: keep grids small.
+
+`run.prepare(...)`, with the same arguments, gives a function from arrays to outputs. Call it several times for other
+dynamic sizes, or to see `run.state` last. `run.on_gpu` says which half this is.
+
+The interpreter accepts some code that the compiler does not, so give each kernel one test with
+`compile_plugin(plugin, *arrays, dynamic=..., constants=..., targets=(80,))`, which needs no GPU.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+
+import pytest
+
+from onnx2trtplug.sdk import Size, Spec
+from onnx2trtplug.sdk.plugin import spec_of
+from onnx2trtplug.sdk.registry import load_plugins
+
+_builtin_plugins = cache(load_plugins)
+
+
+def plugin_class(name, version=None):
+    """The built-in plugin of that name."""
+    found = _builtin_plugins().find(name, version)
+    assert found, f"no built-in plugin is named {name}"
+    return found
+
+
+def input_specs(arrays, dynamic=False, constants=()):
+    def spec(index, array):
+        if index in constants:
+            return spec_of(array)
+        axes = dynamic.get(index, ()) if isinstance(dynamic, Mapping) else range(min(array.ndim, int(dynamic)))
+        shape = list(array.shape)
+        for axis in axes:
+            shape[axis] = Size.named(axes[axis] if isinstance(axes, Mapping) else f"size{array.shape[axis]}")
+        return Spec(array.dtype, shape)
+
+    return [None if array is None else spec(index, array) for index, array in enumerate(arrays)]
+
+
+def compile_plugin(plugin, *arrays, dynamic=False, constants=(), targets=(80,)):
+    from onnx2trtplug.lowering import lower_plugin
+
+    return lower_plugin(plugin, input_specs(arrays, dynamic, constants), targets)
+
+
+class Runner:
+    def __init__(self, on_gpu):
+        self.on_gpu = on_gpu
+
+    def __call__(self, plugin, *arrays, **options):
+        return self.prepare(plugin, *arrays, **options)(*arrays)
+
+    def prepare(self, plugin, *arrays, dynamic=False, constants=(), targets=None):
+        specs = input_specs(arrays, dynamic, constants)
+        if self.on_gpu:
+            from onnx2trtplug.host import LoweredRunner, gpu_architecture
+            from onnx2trtplug.lowering import lower_plugin
+
+            return LoweredRunner(lower_plugin(plugin, specs, sorted({*(targets or ()), gpu_architecture()})))
+        from onnx2trtplug.lowering.interpreter import Interpreter
+
+        return Interpreter(plugin, specs, targets or (80,))
+
+
+@pytest.fixture(params=["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
+def run_plugin(request):
+    return Runner(on_gpu=request.param == "gpu")
+
+
+@pytest.fixture(params=[pytest.param("gpu", marks=pytest.mark.gpu)])
+def run_on_gpu():
+    return Runner(on_gpu=True)
+
+
+@pytest.fixture
+def run_interpreted():
+    return Runner(on_gpu=False)
