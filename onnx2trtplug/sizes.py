@@ -190,6 +190,11 @@ def symbols(size: Dim) -> frozenset[str]:
     return fold(size, lambda _: frozenset(), lambda name: frozenset([name]), lambda _, left, right: left | right)
 
 
+def is_nonnegative(size: Dim) -> bool:
+    """True if that is plain from the form of `size`, given that symbols are sizes."""
+    return fold(size, lambda number: number >= 0, lambda _: True, lambda _, left, right: left and right)
+
+
 def _terms(size: Size | SupportsIndex) -> _Terms:
     return size._terms if isinstance(size, Size) else {(): operator.index(size)}
 

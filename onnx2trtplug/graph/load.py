@@ -1,0 +1,162 @@
+"""Builds the graph from a file or a protobuf, and refuses one that is not well formed."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ..errors import InputError
+from ..sizes import Dim, Shape, Size
+from . import weights
+from .model import LEVEL_STEP, Graph, Model, Node, Tensor, normal_domain
+from .reading import read_model
+
+KeepFunction = Callable[[str, str], bool]
+
+_WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
+# What exporters write for an axis that they have no name for. Two such axes need not be equal.
+_ANONYMOUS = {"", "?", "None", "-1", "*"}
+
+
+def load(path: Path, keep_function: KeepFunction = lambda domain, name: False) -> Model:
+    """Read a model, leaving its weights on disk and inlining its functions. Call `infer` on it next."""
+    proto, files = read_model(path)
+    try:
+        return from_proto(proto, keep_function, files)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def from_text(text: str, keep_function: KeepFunction = lambda domain, name: False, opset: int = 18) -> Model:
+    """Read ONNX's text syntax. With no header, the model imports `opset`, and version 1 of other domains."""
+    bare = not text.lstrip().startswith("<")
+    try:
+        proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {text}' if bare else text)
+    except onnx.parser.ParseError as error:
+        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise InputError(f"this is not valid ONNX text: {' '.join(detail.split())}") from error
+    return from_proto(proto, keep_function)
+
+
+def from_proto(
+    proto: onnx.ModelProto, keep_function: KeepFunction = lambda domain, name: False, files: Sequence[Path] = ()
+) -> Model:
+    model = Model(_inline(proto, keep_function) if proto.functions else proto, files)
+    model.opsets.setdefault("", 18)
+    model.graph = _import(model, model.proto.graph, None, ChainMap())
+    for tensor in model.graph.inputs:
+        if tensor.declared is not None:
+            tensor.dtype, tensor.shape = declared_type(tensor.declared.type, tensor.name)
+            if not tensor.declared.type.HasField("tensor_type"):
+                tensor.other_type = tensor.declared.type.SerializeToString()
+    return model
+
+
+def declared_type(declared: onnx.TypeProto, name: str) -> tuple[np.dtype | None, Shape | None]:
+    """An axis with no size and no name gets the symbol `name[axis]`."""
+
+    def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> Dim:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return dim.dim_value
+        return Size.named(f"{name}[{axis}]" if dim.dim_param in _ANONYMOUS else dim.dim_param)
+
+    tensor = declared.tensor_type
+    shape = tuple(size(*entry) for entry in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else None
+    return weights.dtype_of(tensor.elem_type), shape
+
+
+def _inline(proto: onnx.ModelProto, keep: KeepFunction) -> onnx.ModelProto:
+    import onnx.inliner
+
+    kept = [(function.domain, function.name) for function in proto.functions if keep(function.domain, function.name)]
+    try:
+        if not kept:
+            return onnx.inliner.inline_local_functions(proto, convert_version=True)
+        return onnx.inliner.inline_selected_functions(proto, kept, exclude=True)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise InputError(f"its functions cannot be inlined: {error}. Export it without functions.") from error
+
+
+def _import(model: Model, proto: onnx.GraphProto, owner: Node | None, outer: ChainMap[str, Tensor]) -> Graph:
+    graph = Graph(model, proto, owner)
+    local: dict[str, Tensor] = {}
+    scope = outer.new_child(local)
+
+    def define(name: str) -> Tensor:
+        if name in local:
+            raise InputError(f'the tensor "{name}" is defined twice. Export the model again, or rename one.')
+        tensor = local[name] = Tensor(graph, name)
+        return tensor
+
+    def find(name: str) -> Tensor:
+        if (tensor := local.get(name) or scope.get(name)) is None:
+            raise InputError(f'the tensor "{name}" is read but nothing produces it. Export the model again.')
+        return tensor
+
+    if proto.sparse_initializer:
+        raise InputError("it has sparse initializers, which TensorRT does not read. Store them as dense tensors.")
+    for stored in proto.initializer:
+        tensor = define(stored.name)
+        tensor.data, tensor.dtype, tensor.shape = stored, weights.dtype_of(stored.data_type), tuple(stored.dims)
+        tensor.constant = tensor.from_shapes = True
+        graph.initializers[tensor] = None
+    for declared in proto.input:
+        tensor = local.get(declared.name) or define(declared.name)
+        # Before IR version 4 every initializer had to be listed as an input. Since then that makes it a default.
+        if not (tensor.constant and model.proto.ir_version < 4):
+            tensor.constant = tensor.from_shapes = False
+            graph.inputs.append(tensor)
+
+    stored_nodes = list(proto.node)
+    nodes = []
+    for item in stored_nodes:
+        outputs = [define(name) if name else None for name in item.output]
+        node = Node(item.op_type, (), outputs, domain=normal_domain(item.domain), name=item.name, proto=item)
+        node.graph = graph
+        for output in outputs:
+            if output is not None:
+                output.producer = node
+        nodes.append(node)
+    for node, item in zip(nodes, stored_nodes, strict=True):
+        node.inputs = [find(name) if name else None for name in item.input]
+        for read in node.inputs:
+            if read is not None:
+                read.readers[node] = None
+        if node.domain or node.op in _WITH_BODIES:
+            model.opsets.setdefault(node.domain, 1)
+            node.bodies = {a.name: _import(model, a.g, node, scope) for a in item.attribute if a.HasField("g")}
+
+    graph.outputs = [find(declared.name) for declared in proto.output]
+    for tensor in graph.outputs:
+        tensor.is_output = True
+    for declared in (*proto.value_info, *proto.output, *proto.input):
+        if declared.name in local:
+            local[declared.name].declared = declared
+    model.names.update(dict.fromkeys(local, 0))
+    model.names.update(dict.fromkeys([node.name for node in nodes], 0))
+    _sort(graph, nodes)
+    return graph
+
+
+def _sort(graph: Graph, nodes: list[Node]) -> None:
+    """Give each node its level. Nodes that are in a valid order keep it."""
+    for root in nodes:
+        stack = [root]
+        entered = set()
+        while stack:
+            node = stack[-1]
+            waiting = [t.producer for t in node.needs() if t.producer and not t.producer.level and t.graph is graph]
+            if not waiting:
+                stack.pop()
+                if not node.level:
+                    graph.nodes[node] = None
+                    node.level = len(graph.nodes) * LEVEL_STEP
+            elif node in entered:
+                raise InputError(f"the graph has a cycle through {node.label}. Export the model again.")
+            else:
+                entered.add(node)
+                stack += waiting

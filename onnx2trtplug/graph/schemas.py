@@ -1,0 +1,93 @@
+"""What ONNX's operator schemas say, and one way to read a setting that is an attribute or an input by opset."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import onnx
+
+from .model import Node, Tensor, decode_attribute
+
+LATEST = onnx.defs.onnx_opset_version()
+
+BROADCASTING = frozenset(
+    "Add Sub Mul Div Pow Mod Min Max Sum Mean Where And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual".split()
+)
+RANDOM = frozenset(
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli Dropout".split()
+)
+READS_ONLY_SHAPE = frozenset({"Shape", "Size"})
+# Settings whose name changed when they moved from an attribute to an input.
+_EARLIER_NAMES = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
+# Defaults that the operator documents state in words: every entry of the list has this value.
+UNIFORM_DEFAULTS = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0, "steps": 1}
+
+
+@dataclass(frozen=True)
+class Schema:
+    inputs: tuple[str, ...]
+    input_types: tuple[str, ...]
+    """Each input's type parameter, such as T, or its one type, such as tensor(int64)."""
+    variadic: bool
+    attributes: dict[str, onnx.defs.OpSchema.Attribute]
+    defaults: dict[str, Any]
+    required: frozenset[str]
+
+
+@cache
+def schema(op: str, opset: int = LATEST) -> Schema | None:
+    """The schema of a standard operator, or None if `opset` has no such operator."""
+    try:
+        found = onnx.defs.get_schema(op, min(opset, LATEST), "")
+    except onnx.defs.SchemaError:
+        return None
+    attributes = dict(found.attributes)
+    return Schema(
+        tuple(formal.name for formal in found.inputs),
+        tuple(formal.type_str for formal in found.inputs),
+        any(formal.option == onnx.defs.OpSchema.FormalParameterOption.Variadic for formal in found.inputs),
+        attributes,
+        {name: decode_attribute(item.default_value) for name, item in attributes.items() if item.default_value.type},
+        frozenset(name for name, item in attributes.items() if item.required),
+    )
+
+
+@cache
+def operator_names() -> frozenset[str]:
+    return frozenset(found.name for found in onnx.defs.get_all_schemas() if not found.domain)
+
+
+@cache
+def setting_names(op: str) -> frozenset[str]:
+    """The names of the operator's attributes and inputs, in every opset."""
+    known = filter(None, (schema(op, opset) for opset in range(1, LATEST + 1)))
+    return frozenset(name for found in known for name in (*found.attributes, *found.inputs))
+
+
+@cache
+def name_in_opset(op: str, name: str, opset: int) -> str:
+    found = schema(op, opset)
+    for (renamed, later), earlier in _EARLIER_NAMES.items():
+        if found and renamed == op and name in (later, earlier):
+            return later if later in found.inputs else earlier
+    return name
+
+
+def setting(node: Node, name: str, opset: int) -> Any:
+    """The attribute, body or input (a Tensor) called `name`; else the schema's default; else None."""
+    found = None if node.domain else schema(node.op, opset)
+    if found is None:
+        return node.attributes.get(name, node.bodies.get(name))
+    name = name_in_opset(node.op, name, opset)
+    if name in found.inputs:
+        index = found.inputs.index(name)
+        return node.inputs[index] if index < len(node.inputs) else None
+    return node.bodies.get(name) or node.attributes.get(name, found.defaults.get(name))
+
+
+def setting_value(node: Node, name: str, opset: int) -> Any:
+    """As `setting`, with an input given as plain numbers. Raises Unsupported if that input is not a constant."""
+    found = setting(node, name, opset)
+    return found.value.tolist() if isinstance(found, Tensor) else found
