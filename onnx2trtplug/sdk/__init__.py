@@ -6,6 +6,7 @@ from ..sizes import Dim, Shape, Size, cdiv, is_static, known_divisor, maximum, m
 from .kernels import kernel, tl
 from .launch import Buffer, Launcher
 from .plugin import Array, Field, Int8Form, Plugin, Scales, helper
+from .rounding import quantize_weights
 from .spec import Spec, require, static
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "maximum",
     "minimum",
     "product",
+    "quantize_weights",
     "require",
     "static",
     "tl",

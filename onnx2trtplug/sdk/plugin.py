@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
@@ -29,7 +29,7 @@ Array = Annotated[np.ndarray, BeforeValidator(_as_array), WithJsonSchema({"type"
 
 @dataclass(frozen=True)
 class Scales:
-    """The INT8 scales (real value = integer x scale) around a plugin node; None where the cache has none to use."""
+    """The INT8 scales (real value = integer x scale) around a plugin node; None for a tensor that stays in float."""
 
     inputs: Sequence[float | None]
     outputs: Sequence[float | None]
@@ -44,6 +44,8 @@ class Int8Form:
     plugin: Plugin
     inputs: Sequence[int]
     outputs: Sequence[int]
+    standalone: bool = False
+    """True if it multiplies or looks up in INT8, and so pays between float neighbours too, as a convolution does."""
 
 
 class Plugin(BaseModel):
@@ -63,6 +65,8 @@ class Plugin(BaseModel):
     version: ClassVar[str] = "1"
     deterministic: ClassVar[bool] = True
     """False if the outputs are random, and so cannot be compared with those of the replaced subgraph."""
+    commutes_with_int8: ClassVar[bool] = False
+    """True if rounding the first input to the output's scale changes no INT8 result. It is then given that scale."""
 
     if TYPE_CHECKING:  # each plugin names its own inputs
 
@@ -77,6 +81,14 @@ class Plugin(BaseModel):
     def int8(self, scales: Scales, *inputs: Any, **_: Any) -> Int8Form | None:
         """The INT8 form of this node, given the Specs of its float inputs; None if it stays in float."""
         return None
+
+    def exact_inputs(self, *inputs: Any, **_: Any) -> Iterable[int]:
+        """The inputs that keep their type when the model is converted to 16 bits, such as boxes and coordinates."""
+        return ()
+
+    def in_precision(self, dtype: np.dtype) -> Plugin:
+        """This plugin in a model that is converted to `dtype`. Override it if a field names a type."""
+        return self
 
     def output_specs(self, inputs: Sequence[Spec | None]) -> list[Spec]:
         specs = self.outputs(*inputs)
