@@ -1,7 +1,7 @@
 """All that a plugin file imports."""
 
 from ..dtypes import FLOATS, INDICES, bfloat16, bool_, float16, float32, int8, int32, int64, uint8
-from ..errors import Unsupported
+from ..errors import InputError, Unsupported
 from ..sizes import Dim, Shape, Size, cdiv, is_static, known_divisor, maximum, minimum, product
 from .kernels import kernel, tl
 from .launch import Buffer, Launcher
@@ -16,6 +16,7 @@ __all__ = [
     "Buffer",
     "Dim",
     "Field",
+    "InputError",
     "Int8Form",
     "Launcher",
     "Plugin",
