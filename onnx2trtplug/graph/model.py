@@ -315,8 +315,16 @@ def prune(nodes: Iterable[Node]) -> None:
         for tensor in needed:
             if tensor.producer is not None:
                 pending.append(tensor.producer)
-            elif tensor.constant and not tensor.readers and not tensor.is_output:
-                tensor.graph.initializers.pop(tensor, None)
+            else:
+                discard(tensor)
+
+
+def discard(tensor: Tensor) -> None:
+    """If nothing reads `tensor` any more, remove it and whatever only it needed."""
+    if tensor.producer is not None:
+        prune([tensor.producer])
+    elif tensor.constant and not tensor.readers and not tensor.is_output:
+        tensor.graph.initializers.pop(tensor, None)
 
 
 def normal_domain(domain: str) -> str:
