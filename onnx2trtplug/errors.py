@@ -1,6 +1,8 @@
 """The failures that users see. Each message names the cause and the remedy; each type has its exit status."""
 
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class Error(Exception):
@@ -39,3 +41,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word.lower(), names, n=3):
         return f" Did you mean {' or '.join(names[name] for name in near)}?"
     return f" Choose from: {', '.join(sorted(names.values()))}." if 0 < len(names) <= 12 else ""
+
+
+def describe_failure(error: BaseException, file: Path) -> str:
+    """An exception from a plugin's code as one line, with the last line of `file` that it passed through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+    line = lines[-1] if lines else getattr(error, "lineno", None)
+    return f"{file}{f':{line}' if line else ''}: {type(error).__name__}: {error}"

@@ -5,15 +5,14 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import sys
-import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import InputError
-from ..paths import BUILTIN_PLUGINS
+from ..errors import InputError, describe_failure
+from ..paths import BUILTIN_PLUGINS, plugin_files
 from .plugin import Plugin
 
 _REQUIRED_METHODS = ("outputs", "launch", "reference")
@@ -56,9 +55,7 @@ class Registry:
 
     def load(self, path: Path) -> None:
         """Add what a Python file defines, or all those in a folder. A later plugin replaces one of the same name."""
-        if not path.exists():
-            raise InputError(f"The plugin path {path} does not exist. Check the value of --plugin.")
-        for file in sorted(path.glob("[!_.]*.py")) if path.is_dir() else [path]:
+        for file in plugin_files(path):
             module = _import(file)
             for member in vars(module).values():
                 if isinstance(member, type) and issubclass(member, Plugin):
@@ -98,10 +95,3 @@ def _import(file: Path) -> ModuleType:
             del sys.modules[name]
             raise InputError(f"The plugin file failed to load: {describe_failure(error, file.resolve())}") from error
     return sys.modules[name]
-
-
-def describe_failure(error: BaseException, file: Path) -> str:
-    """An exception from a plugin's code as one line, with the last line of `file` that it passed through."""
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
-    line = lines[-1] if lines else getattr(error, "lineno", None)
-    return f"{file}{f':{line}' if line else ''}: {type(error).__name__}: {error}"
