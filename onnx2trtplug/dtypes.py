@@ -16,6 +16,10 @@ bool_ = np.dtype(np.bool_)
 FLOATS = (float32, float16, bfloat16)
 """The floating-point types that TensorRT computes in."""
 INDICES = (int32, int64)
+TENSORRT_TYPES = {float32: 0, float16: 1, int8: 2, int32: 3, bool_: 4, uint8: 5, bfloat16: 7, int64: 8}
+"""The types that a plugin's tensors may have, with their numbers in TensorRT's DataType."""
+POISON = 0xFF
+"""In checks, fills memory that a kernel must write: as bytes, it is NaN in every floating-point type."""
 
 
 def is_float(dtype: np.dtype | None) -> bool:

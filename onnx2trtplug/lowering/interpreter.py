@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
+from ..dtypes import POISON
 from ..sdk.launch import Buffer, FileBuffer
 from ..sdk.plugin import Plugin
 from ..sdk.spec import Spec
@@ -16,9 +17,6 @@ from ..sizes import Dim, Size, substitute
 from .emulation import builder, emulating, scalar
 from .recording import arguments, record
 from .translation import Translator, triton_type
-
-POISON = 0xFF
-"""Fills memory that a kernel must write before it is read: NaN in every floating-point type, -1 in integers."""
 
 
 class Interpreter:

@@ -13,7 +13,7 @@ from ..sdk.launch import Buffer, Launch, Launcher
 from ..sdk.plugin import Plugin
 from ..sdk.spec import Spec
 from ..sizes import Dim, Size, known_divisor, substitute, symbols
-from .sources import python_function
+from .sources import is_constexpr, python_function
 from .targets import shared_memory
 
 
@@ -54,10 +54,6 @@ def arguments(launch: Launch) -> dict[str, Any]:
         if is_constexpr(function, name) and any(isinstance(leaf, Buffer | Size) for leaf in leaves(value)):
             raise TypeError(f"{name} of {function.__name__} is a tl.constexpr, but {value} is known only at run time")
     return values
-
-
-def is_constexpr(function: Any, parameter: str) -> bool:
-    return "constexpr" in str(function.__annotations__.get(parameter))
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -24,12 +24,19 @@ def is_tritons(value: Any) -> bool:
     return str(name).partition(".")[0] == "triton"
 
 
+def is_constexpr(function: FunctionType, parameter: str) -> bool:
+    return "constexpr" in str(function.__annotations__.get(parameter))
+
+
 def definition(function: FunctionType) -> ast.FunctionDef:
-    """A fresh syntax tree of `function`, without decorators, and with the line numbers of its file."""
+    """A fresh syntax tree of `function`, with its file's line numbers, and only what the compiler should see."""
     lines, first = inspect.getsourcelines(function)
     tree = ast.parse(textwrap.dedent("".join(lines))).body[0]
     assert isinstance(tree, ast.FunctionDef)
-    tree.decorator_list = []
+    tree.decorator_list, tree.returns = [], None
+    for parameter in tree.args.args:
+        if not is_constexpr(function, parameter.arg):
+            parameter.annotation = None
     return ast.increment_lineno(tree, first - 1)
 
 

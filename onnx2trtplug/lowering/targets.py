@@ -1,6 +1,7 @@
 """GPU architectures, written as 80, 89, 90, 120, and which compiled images serve them."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ..errors import InputError
 
@@ -18,3 +19,33 @@ def shared_memory(targets: Iterable[int]) -> int:
     except KeyError as error:
         known = ", ".join(map(str, _SHARED_MEMORY))
         raise InputError(f"Kernels cannot be compiled for SM {error}. Choose --target from: {known}.") from None
+
+
+class Build(NamedTuple):
+    """One compile, and the targets that its cubin serves."""
+
+    architecture: int
+    targets: tuple[int, ...]
+
+    @property
+    def newest(self) -> int:
+        """A cubin runs on the later minor versions of its architecture."""
+        return self.architecture // 10 * 10 + 9 if self.is_portable else self.architecture
+
+    @property
+    def is_portable(self) -> bool:
+        """From 90 on, Triton compiles for the variant (sm_90a) whose cubin and PTX no other GPU takes."""
+        return self.architecture < 90
+
+
+def builds(targets: Iterable[int], portable: bool) -> list[Build]:
+    """The fewest compiles that serve `targets`, newest first. With `portable`, one gives PTX for any newer GPU."""
+    found: list[Build] = []
+    for target in sorted(set(targets)):
+        if found and target <= found[-1].newest:
+            found[-1] = found[-1]._replace(targets=(*found[-1].targets, target))
+        else:
+            found.append(Build(target, (target,)))
+    if portable and not found[0].is_portable:
+        found.insert(0, Build(80, ()))
+    return found[::-1]

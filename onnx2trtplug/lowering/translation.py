@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -10,18 +11,25 @@ import triton
 import triton.language as tl
 
 from ..sdk.kernels import Language
-from .sources import is_tritons, members, python_function, references
+from .sources import definition, is_tritons, members, python_function, references
 
 
 def triton_type(dtype: np.dtype) -> tl.dtype:
     return tl.int1 if dtype == np.bool_ else getattr(tl, dtype.name)
 
 
+class _Function(triton.JITFunction):
+    def parse(self) -> ast.Module:
+        """Triton would compile the annotations that are meant for type checkers as if they were code."""
+        tree = definition(self.fn)
+        return ast.Module([ast.increment_lineno(tree, 1 - tree.lineno)], [])
+
+
 class Translator:
     """Works on copies of the functions, so that a plugin's module is never changed."""
 
     def __init__(self) -> None:
-        self._functions: dict[FunctionType, triton.JITFunction] = {}
+        self.functions: dict[FunctionType, triton.JITFunction] = {}
 
     def constant(self, value: Any) -> Any:
         if isinstance(value, tuple | list):
@@ -32,17 +40,17 @@ class Translator:
         return value if function is None or is_tritons(function) else self._function(function)
 
     def _function(self, function: FunctionType) -> triton.JITFunction:
-        if function not in self._functions:
+        if function not in self.functions:
             scope: dict[str, Any] = {"__name__": function.__module__}
             cells = {name: CellType() for name in function.__code__.co_freevars}
             copy = FunctionType(function.__code__, scope, None, None, tuple(cells.values()))
             copy.__defaults__ = self.constant(function.__defaults__)
             copy.__annotations__ = function.__annotations__
-            self._functions[function] = triton.JITFunction(copy)
+            self.functions[function] = _Function(copy)
             scope.update({name: self._global(value) for name, value in references(function).items()})
             for name, cell in cells.items():
                 cell.cell_contents = scope[name]
-        return self._functions[function]
+        return self.functions[function]
 
     def _global(self, value: Any) -> Any:
         if isinstance(value, Language):

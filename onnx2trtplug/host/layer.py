@@ -1,0 +1,151 @@
+"""One plugin, taken through the calls that TensorRT makes when it builds, loads and runs an engine."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping, Sequence
+from ctypes import c_int32, c_void_p
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dtypes import POISON, TENSORRT_TYPES
+from ..errors import InputError
+from . import cuda, interface
+from .interface import Dims, Expressions, Instance, Shape, Tensor, TensorRange, array, method
+from .library import Creator, check
+
+_DTYPES = {code: dtype for dtype, code in TENSORRT_TYPES.items()}
+# It has no allocator and no error recorder to give.
+_RESOURCE_CONTEXT = Instance([method(c_void_p, [], lambda: None)] * 2)
+
+
+class Layout(NamedTuple):
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return int(np.prod(self.shape, dtype=np.int64)) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The tensors of one call."""
+
+    inputs: list[Layout]
+    outputs: list[Layout]
+    workspace: int
+
+
+class _Plugin:
+    def __init__(self, address: int) -> None:
+        self.address = address
+        weakref.finalize(self, interface.delete, address).atexit = False  # type: ignore[misc]
+
+    def capability(self, kind: int) -> int:
+        found = interface.capability(self.address, kind)
+        check(found, "give one of its interfaces")
+        return found
+
+
+class Layer:
+    """A plugin as an engine holds it. Only `context` needs a GPU."""
+
+    def __init__(self, creator: Creator, fields: Mapping[str, Any]) -> None:
+        self._creator = creator
+        self._built = _Plugin(creator.create_from_values(fields))
+        self._loaded: _Plugin | None = None
+
+    def shapes(self, inputs: Sequence[Layout]) -> Shapes:
+        """Ask the plugin what the builder would, for inputs of exactly these shapes."""
+        build = self._built.capability(interface.BUILD_CAPABILITY)
+        given, count = _tensors(inputs), interface.output_count(build)
+        types = (c_int32 * count)()
+        status = interface.output_types(build, types, count, array(c_int32, [each.type for each in given]), len(given))
+        check(status == 0, "give its output types")
+
+        expressions, made = Expressions(), (Shape * count)()
+        shapes = array(Shape, [(len(each.shape), tuple(map(expressions.constant, each.shape))) for each in inputs])
+        status = interface.output_shapes(build, shapes, len(shapes), None, 0, made, count, expressions.builder.address)
+        check(status == 0, "give its output shapes")
+        outputs = [
+            Layout(_DTYPES[code], tuple(expressions.values[size] for size in shape.sizes[: shape.rank]))
+            for code, shape in zip(types, made, strict=True)
+        ]
+
+        ranges = [TensorRange(each, each.dims, each.dims, each.dims) for each in (*given, *_tensors(outputs))]
+        for position in range(len(ranges)):
+            supported = interface.supports_format(build, position, array(TensorRange, ranges), len(given), count)
+            check(supported, f"take {[*inputs, *outputs][position].dtype} in linear format at position {position}")
+        sides = array(TensorRange, ranges[: len(given)]), len(given), array(TensorRange, ranges[len(given) :]), count
+        check(interface.configure(build, *sides) == 0, "take these shapes")
+        return Shapes(list(inputs), outputs, interface.workspace_size(build, *sides))
+
+    def load(self) -> _Plugin:
+        """Serialise the plugin and create it again, as loading an engine does."""
+        if self._loaded is None:
+            fields = interface.fields_to_serialize(self._built.capability(interface.RUNTIME_CAPABILITY))
+            self._loaded = _Plugin(self._creator.create(fields, interface.RUNTIME_PHASE))
+        return self._loaded
+
+    def context(self) -> Context:
+        cuda.ensure_context()
+        runtime = self.load().capability(interface.RUNTIME_CAPABILITY)
+        attached = interface.attach_to_context(runtime, _RESOURCE_CONTEXT.address)
+        check(attached, "attach to a context")
+        return Context(self, _Plugin(attached), self._first_tactic())
+
+    def _first_tactic(self) -> int:
+        build = self._built.capability(interface.BUILD_CAPABILITY)
+        tactics = (c_int32 * max(interface.tactic_count(build), 0))()
+        check(not tactics or interface.valid_tactics(build, tactics, len(tactics)) == 0, "list its tactics")
+        return tactics[0] if tactics else 0
+
+
+class Context:
+    """The plugin of one execution context. Like TensorRT's, it serves one thread at a time."""
+
+    def __init__(self, layer: Layer, plugin: _Plugin, tactic: int) -> None:
+        self._alive = layer, plugin
+        self._runtime = plugin.capability(interface.RUNTIME_CAPABILITY)
+        self._enqueue = interface.enqueue.bind(self._runtime)
+        self._shapes: Shapes | None = None
+        check(interface.set_tactic(self._runtime, tactic) == 0, "take its tactic")
+
+    def enqueue(
+        self, shapes: Shapes, inputs: Sequence[int], outputs: Sequence[int], workspace: int, stream: int
+    ) -> None:
+        """Launch on `stream`, given device addresses. It does not wait, and may be captured in a CUDA graph."""
+        if shapes != self._shapes:
+            self._shapes, self._inputs, self._outputs = None, _tensors(shapes.inputs), _tensors(shapes.outputs)
+            sides = self._inputs, len(self._inputs), self._outputs, len(self._outputs)
+            check(interface.on_shape_change(self._runtime, *sides) == 0, "take these shapes")
+            self._shapes = shapes
+        pointers = array(c_void_p, inputs), array(c_void_p, outputs)
+        check(self._enqueue(self._inputs, self._outputs, *pointers, workspace, stream) == 0, "enqueue")
+
+
+class Runner:
+    """Calls a layer on NumPy arrays, always in the same context."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
+        self._context: Context | None = None
+
+    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        with cuda.Resources() as gpu:
+            shapes = self.layer.shapes([Layout(each.dtype, each.shape) for each in arrays])
+            self._context = self._context or self.layer.context()
+            outputs = [gpu.allocate(output.nbytes, POISON) for output in shapes.outputs]
+            inputs, workspace = list(map(gpu.upload, arrays)), gpu.allocate(shapes.workspace, POISON)
+            self._context.enqueue(shapes, inputs, outputs, workspace, gpu.stream())
+            return [cuda.read(address, *output) for address, output in zip(outputs, shapes.outputs, strict=True)]
+
+
+def _tensors(layouts: Sequence[Layout]) -> Any:
+    for dtype, shape in layouts:
+        if dtype not in TENSORRT_TYPES or len(shape) > interface.MAX_RANK:
+            raise InputError(f"TensorRT has no tensors like {dtype}{list(shape)}.")
+    return array(Tensor, [Tensor(Dims(len(shape), shape), TENSORRT_TYPES[dtype], 0, 1.0) for dtype, shape in layouts])

@@ -1,0 +1,51 @@
+"""Runs lowered plugins through the native library."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from ..lowering import CREATOR, LoweredPlugin
+from ..lowering.plan import fields
+from ..paths import RUNTIME_LIBRARY
+from .layer import Layer, Runner
+from .library import find_creator
+
+T = TypeVar("T")
+DATA_PATH_VARIABLE = "ONNX2TRTPLUG_DATA_PATH"
+
+
+def lowered_layer(lowered: LoweredPlugin) -> Layer:
+    layer = Layer(find_creator(RUNTIME_LIBRARY, CREATOR), fields(lowered.plan))
+    if lowered.data.size:
+        # The library keeps the file open, so it need exist only while the plugin is loaded.
+        with tempfile.TemporaryDirectory() as folder:
+            lowered.data.write(Path(folder) / lowered.data.name)
+            previous = os.environ.get(DATA_PATH_VARIABLE, "")
+            os.environ[DATA_PATH_VARIABLE] = folder
+            try:
+                layer.load()
+            finally:
+                os.environ[DATA_PATH_VARIABLE] = previous
+    return layer
+
+
+def node_inputs(lowered: LoweredPlugin, inputs: Sequence[T | None]) -> list[T | np.ndarray]:
+    """The lowered node's inputs, given the plugin's."""
+    return [*(kept for index in lowered.inputs if (kept := inputs[index]) is not None), *lowered.constants]
+
+
+class LoweredRunner:
+    """Takes the plugin's own inputs, as `Plugin.reference` does."""
+
+    def __init__(self, lowered: LoweredPlugin) -> None:
+        self._lowered = lowered
+        self._runner = Runner(lowered_layer(lowered))
+
+    def __call__(self, *arrays: np.ndarray | None) -> list[np.ndarray]:
+        return self._runner(*node_inputs(self._lowered, arrays))

@@ -1,0 +1,92 @@
+"""Compiles kernels with Triton, ahead of time and with no GPU."""
+
+from __future__ import annotations
+
+import io
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
+from typing import Any
+
+import triton
+from triton import knobs
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, CompilationError
+
+from ..errors import BackendError, Error, InputError
+from .sources import definition, is_constexpr, is_tritons
+from .specialization import Compiled, Parameter, Specialization
+from .translation import Translator, triton_type
+
+_WARP = 32
+
+
+def compile_all(jobs: Sequence[tuple[Specialization, int]]) -> Iterator[Compiled | Error]:
+    """The result for each kernel and architecture, in order. Threads do, as Triton's passes and ptxas free the GIL."""
+    # Triton's own cache has no bound, and line information would put this machine's paths into the engine.
+    with tempfile.TemporaryDirectory() as folder, knobs.cache.scope(), knobs.compilation.scope():
+        knobs.cache.dir = folder
+        knobs.compilation.disable_line_info = True
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        try:
+            with redirect_stdout(io.StringIO()):  # on a failure Triton prints the whole module
+                yield from pool.map(lambda job: _compile(*job), jobs)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _compile(kernel: Specialization, architecture: int) -> Compiled | Error:
+    translator = Translator()
+    function = translator.constant(kernel.kernel)
+    constants: dict[tuple[int, ...], Any] = {}
+    hints: dict[tuple[int, ...], Any] = {}
+
+    def describe(value: Any, path: tuple[int, ...], whole: bool = False) -> Any:
+        if isinstance(value, Parameter):
+            if value.divisor > 1:
+                hints[path] = [["tt.divisibility", value.divisor]]
+            return "*" * value.is_pointer + _type_name(triton_type(value.dtype))
+        if isinstance(value, tuple) and not whole:
+            return tuple(describe(item, (*path, index)) for index, item in enumerate(value))
+        constants[path] = translator.constant(value)
+        return "constexpr"
+
+    signature = {
+        name: describe(value, (index,), is_constexpr(function.fn, name))
+        for index, (name, value) in enumerate(kernel.arguments.items())
+    }
+    options = {"num_warps": kernel.num_warps, "num_stages": kernel.num_stages, "enable_fp_fusion": True}
+    try:
+        source = ASTSource(function, signature, constants, hints)
+        compiled = triton.compile(source, GPUTarget("cuda", architecture, _WARP), options)
+    except Exception as error:  # Triton raises whatever the kernel's code leads to
+        return _explain(error, function, translator, architecture)
+    metadata = compiled.metadata
+    scratch = -(-metadata.global_scratch_size // metadata.global_scratch_align) * metadata.global_scratch_align
+    threads = metadata.num_warps * _WARP
+    return Compiled(metadata.name, threads, metadata.shared, scratch, compiled.asm["cubin"], compiled.asm["ptx"])
+
+
+def _type_name(dtype: Any) -> str:
+    return dtype.name.replace("uint", "u").replace("int", "i")
+
+
+def _explain(error: BaseException, function: Any, translator: Translator, architecture: int) -> Error:
+    """One line, with the innermost place in the plugin's own code. Triton chains an error for each call on the way."""
+    by_source = {known.src: known.fn for known in translator.functions.values() if not is_tritons(known.fn)}
+    place, line, reason = function.fn, 1, ""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, CompilationError):
+            if cause.src in by_source:
+                place, line = by_source[cause.src], getattr(cause.node, "lineno", 1)
+            reason = cause.error_message or reason
+        else:
+            reason = f"{type(cause).__name__}: {cause}"
+        cause = cause.__cause__
+    where = f"{place.__code__.co_filename}:{definition(place).lineno + line - 1}"
+    failure = BackendError if isinstance(error, OSError) else InputError
+    summary = " ".join(reason.split())[:400].rstrip(".")
+    return failure(f"{where}: the kernel {function.__name__} does not compile for SM {architecture}: {summary}.")

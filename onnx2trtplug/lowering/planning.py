@@ -1,0 +1,217 @@
+"""Lowers plugins: from the launches that they record to launch plans with compiled kernels."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..dtypes import TENSORRT_TYPES, int8, int32, uint8
+from ..errors import Error, InputError, Unsupported
+from ..sdk.launch import Buffer, FileBuffer, Launch
+from ..sdk.plugin import Plugin, spec_of
+from ..sdk.registry import describe_failure
+from ..sdk.spec import Spec
+from ..sizes import Dim, Size, cdiv, maximum, product
+from .cache import Progress, obtain
+from .data_file import DEFAULT_NAME, DataFile
+from .plan import Image, Plan, Source, Step
+from .recording import record
+from .specialization import Compiled, Specialization, specialize
+from .targets import Build, builds, shared_memory
+
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_MOST_ARGUMENTS = 4096 // 8 - 2
+_ANY_NEWER = 9999
+
+Results = Mapping[tuple[str, int], Compiled | Error]
+
+
+@dataclass(frozen=True)
+class LoweredPlugin:
+    """The node of the native library's creator that stands for a plugin."""
+
+    plan: bytes
+    inputs: list[int]
+    """The positions, among the plugin's inputs, of those that the node keeps. The `constants` follow them."""
+    constants: list[np.ndarray]
+    outputs: list[Spec]
+    data: DataFile
+    kernels: list[Compiled]
+    """For each distinct kernel, its code for the newest target."""
+
+
+@dataclass(frozen=True)
+class Request:
+    plugin: Plugin
+    specs: Sequence[Spec | None]
+    label: str
+    in_body: bool = False
+
+
+def lower_plugin(plugin: Plugin, specs: Sequence[Spec | None], targets: Sequence[int]) -> LoweredPlugin:
+    """Lower one plugin for just `targets`."""
+    request = Request(plugin, specs, f"the plugin {plugin.name}")
+    return lower_plugins([request], targets, DataFile(DEFAULT_NAME), portable=False)[0]
+
+
+def lower_plugins(
+    requests: Iterable[Request],
+    targets: Sequence[int],
+    data: DataFile,
+    portable: bool,
+    progress: Progress | None = None,
+) -> list[LoweredPlugin]:
+    """Lower several, compiling their kernels in parallel. With `portable`, plans also hold PTX for newer GPUs."""
+    drafts = []
+    for request in requests:
+        with _blaming(request):
+            drafts.append((request, _Draft(request, targets, data)))
+    compiles = builds(targets, portable) if drafts else []
+    kernels = [kernel for _, draft in drafts for kernel in draft.kernels.values()]
+    results = obtain([(kernel, build.architecture) for kernel in kernels for build in compiles], progress)
+    lowered = []
+    for request, draft in drafts:
+        with _blaming(request):
+            lowered.append(draft.finish(compiles, results, portable))
+    return lowered
+
+
+@contextmanager
+def _blaming(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as error:
+        raise InputError(f"Cannot compile {request.label}: {error}.") from error
+    except Error:
+        raise
+    except Exception as error:  # the plugin's own code
+        failure = describe_failure(error, Path(inspect.getfile(type(request.plugin).launch)))
+        raise InputError(f"Cannot compile {request.label}: {failure}") from error
+
+
+class _Draft:
+    """A plan that lacks only what the compiler decides."""
+
+    def __init__(self, request: Request, targets: Sequence[int], data: DataFile) -> None:
+        recording = record(request.plugin, request.specs, targets)
+        self.data, self.in_body = data, request.in_body
+        self.outputs: list[Spec] = [*recording.run.outputs]
+        self.launches = [(launch, *specialize(launch)) for launch in recording.run.launches if _has_blocks(launch)]
+        self.kernels = {kernel.key: kernel for _, kernel, _ in self.launches}
+
+        used = dict.fromkeys(given for _, _, arguments in self.launches for given in arguments)
+        present = [buffer for buffer in recording.inputs if buffer is not None]
+        needed = [buffer for buffer in (*present, *recording.run.buffers) if buffer in used and buffer.size != 0]
+        self.inputs = [each for each in present if not each.is_constant or (each in needed and _parses(each.dtype))]
+        constants = {each: _storable(each.value) for each in needed if each.is_constant and each not in self.inputs}
+        self.constants = list(constants.values())
+
+        position = {buffer.index: at for at, buffer in enumerate(self.inputs)}
+        symbols = {name: axis._replace(input=position[axis.input]) for name, axis in recording.symbols.items()}
+        plan = self.plan = Plan(request.plugin.name, symbols)
+        self.sources: dict[Buffer, tuple[Source, int]] = {}
+        for buffer in (*self.inputs, *constants):
+            spec = spec_of(constants[buffer]) if buffer in constants else buffer
+            self.sources[buffer] = Source.INPUT, _append(plan.inputs, plan.tensor(spec))
+        for buffer in recording.run.outputs:
+            self.sources[buffer] = Source.OUTPUT, _append(plan.outputs, plan.tensor(buffer))
+        for buffer in needed:
+            size = buffer.size * buffer.dtype.itemsize
+            if isinstance(buffer, FileBuffer):
+                self.sources[buffer] = Source.SECTION, _append(plan.sections, data.add(buffer))
+            elif buffer.kind == "state":
+                self.sources[buffer] = Source.STATE, _append(plan.states, size)
+            elif buffer.kind == "workspace":
+                self.sources[buffer] = self._workspace(size)
+
+    def finish(self, compiles: list[Build], results: Results, portable: bool) -> LoweredPlugin:
+        plan = self.plan
+        compiled = {key: _usable(kernel, compiles, results) for key, kernel in self.kernels.items()}
+        plan.kernels = [_images(each, portable) for each in compiled.values()]
+        for launch, kernel, given in self.launches:
+            if len(given) > _MOST_ARGUMENTS:
+                raise Unsupported(f"a kernel takes {len(given)} arguments, and CUDA allows {_MOST_ARGUMENTS}")
+            scratch = max(each.scratch for each in compiled[kernel.key].values())
+            # After its own arguments a Triton kernel takes scratch memory for descriptors, and for a profiler.
+            null = self._source(0)
+            blocks = product(maximum(size, 0) for size in launch.grid) * launch.when
+            arguments = [*map(self._source, given), self._workspace(scratch * blocks) if scratch else null, null]
+            grid = tuple(map(plan.value, (*launch.grid, 1, 1)[:3]))
+            plan.launches.append(Step(list(compiled).index(kernel.key), plan.value(launch.when), grid, arguments))
+        return LoweredPlugin(
+            plan.serialize(),
+            [buffer.index for buffer in self.inputs],
+            self.constants,
+            self.outputs,
+            self.data,
+            [next(iter(each.values())) for each in compiled.values()],
+        )
+
+    def _source(self, given: Buffer | Dim) -> tuple[Source, int]:
+        if isinstance(given, Buffer):
+            return self._source(0) if given.size == 0 else self.sources[given]
+        return Source.VALUE, self.plan.value(given)
+
+    def _workspace(self, size: Dim) -> tuple[Source, int]:
+        if self.in_body:  # TensorRT-RTX fails to build a layer that asks for workspace there
+            self.outputs.append(Spec(int32, [maximum(cdiv(size, int32.itemsize), 1)]))
+            return Source.OUTPUT, _append(self.plan.outputs, self.plan.tensor(self.outputs[-1]))
+        return Source.WORKSPACE, _append(self.plan.workspaces, self.plan.value(size))
+
+
+def _parses(dtype: np.dtype) -> bool:
+    """Whether a constant keeps its type in TensorRT's parser, which widens uint8."""
+    return dtype in TENSORRT_TYPES and dtype != uint8
+
+
+def _storable(values: np.ndarray) -> np.ndarray:
+    return values if _parses(values.dtype) else np.ascontiguousarray(values).reshape(-1).view(int8)
+
+
+def _append(items: list, item: object) -> int:
+    items.append(item)
+    return len(items) - 1
+
+
+def _has_blocks(launch: Launch) -> bool:
+    if len(launch.grid) > len(_GRID_LIMITS):
+        raise Unsupported(f"a grid has {len(launch.grid)} axes, and CUDA allows {len(_GRID_LIMITS)}")
+    fixed = [pair for pair in zip(launch.grid, _GRID_LIMITS, strict=False) if not isinstance(pair[0], Size)]
+    if any(size <= 0 for size, _ in fixed):
+        return False
+    if any(size > limit for size, limit in fixed):
+        raise Unsupported(f"the grid {launch.grid} is larger than CUDA allows, {_GRID_LIMITS}")
+    return True
+
+
+def _usable(kernel: Specialization, compiles: list[Build], results: Results) -> dict[Build, Compiled]:
+    """A kernel that is written for its targets alone goes without the PTX for other GPUs."""
+    usable = {}
+    for build in compiles:
+        result = results[kernel.key, build.architecture]
+        if isinstance(result, Compiled):
+            usable[build] = result
+            for target in build.targets:
+                if result.shared_memory > shared_memory([target]):
+                    raise Unsupported(
+                        f"its kernel {result.entry} needs {result.shared_memory} bytes of shared memory, and SM "
+                        f"{target} has {shared_memory([target])}. Leave that out of --target, or use smaller blocks"
+                    )
+        elif build.targets:
+            raise result
+    return usable
+
+
+def _images(compiled: dict[Build, Compiled], portable: bool) -> list[Image]:
+    def image(build: Build, newest: int, code: bytes | str) -> Image:
+        kernel = compiled[build]
+        return Image(build.architecture, newest, kernel.threads, kernel.shared_memory, kernel.entry, code)
+
+    cubins = [image(build, build.newest, kernel.cubin) for build, kernel in compiled.items() if build.targets]
+    texts = [image(build, _ANY_NEWER, kernel.ptx) for build, kernel in compiled.items() if build.is_portable]
+    return cubins + texts[:portable]

@@ -1,0 +1,70 @@
+"""A kernel with its compile-time arguments filled in: what is compiled, and what comes of it."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import int64
+from ..sdk.launch import Buffer, Launch
+from ..sizes import Size, known_divisor
+from .recording import arguments, leaves
+from .sources import fingerprint
+
+ALIGNMENT = 16
+"""Buffers are aligned to this, which the native library checks. Without the hint Triton emits no vector loads."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An argument that is given at run time."""
+
+    dtype: np.dtype
+    is_pointer: bool
+    divisor: int
+
+
+@dataclass(frozen=True)
+class Specialization:
+    kernel: Any
+    arguments: dict[str, Any]
+    """Constants and Parameters, alone or in tuples."""
+    num_warps: int
+    num_stages: int
+
+    @cached_property
+    def key(self) -> str:
+        text = fingerprint((self.kernel, *self.arguments.values(), self.num_warps, self.num_stages))
+        return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Compiled:
+    entry: str
+    threads: int
+    shared_memory: int
+    scratch: int
+    """The bytes of global memory that each block needs, for tensor descriptors."""
+    cubin: bytes
+    ptx: str
+
+
+def specialize(launch: Launch) -> tuple[Specialization, list[Buffer | Size]]:
+    """Split a launch into what the compiler needs, and the arguments that the compiled kernel takes."""
+
+    def abstract(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(abstract, value))
+        if isinstance(value, Size):
+            divisor = known_divisor(value)
+            return Parameter(int64, False, min(divisor & -divisor, 1 << 30))
+        return Parameter(value.dtype, True, ALIGNMENT) if isinstance(value, Buffer) else value
+
+    values = arguments(launch)
+    abstracted = {name: abstract(value) for name, value in values.items()}
+    given = [leaf for leaf in leaves(tuple(values.values())) if isinstance(leaf, Buffer | Size)]
+    return Specialization(launch.kernel, abstracted, launch.num_warps, launch.num_stages), given

@@ -1,0 +1,60 @@
+"""The stage that replaces every plugin node with a node of the native library's creator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..dtypes import uint8
+from ..errors import InputError, Unsupported
+from ..graph.model import PLUGIN_DOMAIN, Model, Node, prune
+from .cache import Progress
+from .data_file import DEFAULT_NAME, DataFile
+from .plan import CREATOR, fields
+from .planning import LoweredPlugin, Request, lower_plugins
+
+
+@dataclass(frozen=True)
+class Lowering:
+    nodes: int
+    """How many plugin nodes were lowered."""
+    files: list[DataFile]
+    """To be written beside the engine, each under its `name`."""
+
+
+def lower(
+    model: Model, targets: Sequence[int], progress: Progress | None = None, data_name: str = DEFAULT_NAME
+) -> Lowering:
+    """Compile the plugin nodes for `targets` (as 80, 90) and for any newer GPU. `data_name` names the data file."""
+    nodes = [node for node in model.nodes() if node.plugin is not None]
+    data = DataFile(data_name)
+    plugins = lower_plugins(map(_request, nodes), targets, data, portable=True, progress=progress)
+    for node, lowered in zip(nodes, plugins, strict=True):
+        _replace(node, lowered)
+    prune(nodes)
+    return Lowering(len(nodes), [data] if data.size else [])
+
+
+def _request(node: Node) -> Request:
+    assert node.plugin is not None and node.graph is not None
+    if unsigned := [t.name for t in (*node.inputs, *node.outputs) if t and t.dtype == uint8 and not t.constant]:
+        raise InputError(f'Cannot compile {node.label}: TensorRT gives plugins no uint8. Cast "{unsigned[0]}".')
+    try:
+        return Request(node.plugin, node.input_specs(), node.label, in_body=node.graph.owner is not None)
+    except Unsupported as error:
+        raise InputError(f"Cannot compile {node.label}: {error}. Declare it in the model's value_info.") from error
+
+
+def _replace(node: Node, lowered: LoweredPlugin) -> None:
+    graph, name = node.graph, node.name or node.op
+    assert graph is not None
+    inputs = [node.inputs[index] for index in lowered.inputs]
+    inputs += [graph.constant(f"{name}/constant", values) for values in lowered.constants]
+    # The layer has all the plugin's outputs, whether or not the node named them.
+    named = [*node.outputs, *[None] * len(lowered.outputs)]
+    outputs = [
+        tensor or graph.tensor(f"{name}/unused", spec.dtype)
+        for spec, tensor in zip(lowered.outputs, named, strict=False)
+    ]
+    replacement = Node(CREATOR, inputs, outputs, fields(lowered.plan), domain=PLUGIN_DOMAIN, name=node.name)
+    graph.add(replacement).origin = node.origin
