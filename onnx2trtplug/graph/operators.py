@@ -1,0 +1,33 @@
+"""Groups of standard operators, and walks along them, for the stages that choose types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from .model import Node, Tensor
+
+RESHAPING = frozenset("Identity Dropout Reshape Flatten Squeeze Unsqueeze Transpose DepthToSpace SpaceToDepth".split())
+"""The output holds exactly the values of the first input."""
+MOVING = RESHAPING | frozenset(
+    """Expand Tile Slice Split Concat Pad Where Trilu Compress ReverseSequence Gather GatherElements GatherND
+    Scatter ScatterElements ScatterND TopK""".split()
+)
+"""The output holds some of the values of the inputs."""
+MULTIPLYING = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+
+
+def op_of(node: Node | None) -> str:
+    """The name of a standard operator; "" for a custom one, or for no node."""
+    return "" if node is None or node.domain or node.plugin else node.op
+
+
+def reach(start: Iterable[Tensor], step: Callable[[Tensor], Iterable[Tensor | None]]) -> dict[Tensor, None]:
+    """`start`, and every tensor that repeating `step` leads to, nearest first."""
+    found = dict.fromkeys(start)
+    queue = list(found)
+    for tensor in queue:
+        for following in step(tensor):
+            if following is not None and following not in found:
+                found[following] = None
+                queue.append(following)
+    return found

@@ -1,0 +1,117 @@
+"""Raises a model's opset in place, without reading its weights or changing what it computes.
+
+ONNX's own converter makes a new model, which would lose the plugins and origins of our nodes.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import float32, int64
+from ..errors import InputError
+from .model import Model, Node, Tensor, prune
+from .schemas import Schema, name_in_opset, schema, setting
+
+OLDEST = 7
+"""Before this opset, broadcasting followed other rules. TensorRT does not read those models either."""
+
+_RENAMED = {"Upsample": "Resize", "Scatter": "ScatterElements"}
+_INPUT_TYPES: dict[str, np.dtype] = {"tensor(int64)": int64, "Tind": int64, "tensor(float)": float32, "T1": float32}
+
+
+def raise_opset(model: Model, target: int) -> None:
+    if model.opset >= target:
+        return
+    if model.opset < OLDEST:
+        raise InputError(f"The model has opset {model.opset}, which is too old. Export it with opset {target}.")
+    for node in model.nodes():
+        if not node.domain and not node.bodies:
+            _upgrade(node, model.opset, target)
+    model.opsets[""] = target
+
+
+def _upgrade(node: Node, source: int, target: int) -> None:
+    def crosses(opset: int, *ops: str) -> bool:
+        return node.op in ops and source < opset <= target
+
+    op = _RENAMED.get(node.op, node.op)
+    old, new = schema(node.op, source), schema(op, target)
+    if old is None or new is None or node.op == "Constant":
+        return
+    if crosses(13, "Softmax", "LogSoftmax", "Hardmax"):
+        _upgrade_softmax(node, source)
+        return
+    inputs, attributes = list(node.inputs), dict(node.attributes)
+    if crosses(11, "Upsample", "Resize"):
+        inputs[1:1] = [None]
+        attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    elif crosses(13, "Resize"):
+        inputs = [None if tensor and tensor.shape == (0,) else tensor for tensor in inputs]
+    elif crosses(9, "BatchNormalization") and attributes.get("spatial") == 1:
+        del attributes["spatial"]
+    elif crosses(16, "RoiAlign"):
+        attributes["coordinate_transformation_mode"] = "output_half_pixel"
+    elif crosses(18, "Split") and setting(node, "split", source) is None:
+        attributes["num_outputs"] = len(node.outputs)
+    elif crosses(20, "GridSample"):
+        attributes["mode"] = setting(node, "mode", source).removeprefix("bi")
+    elif crosses(20, "DFT"):
+        attributes["axis"] = setting(node, "axis", source)
+    elif crosses(21, "GroupNormalization"):
+        inputs[1:] = [_per_channel(node, tensor, target) for tensor in filter(None, inputs[1:])]
+    for name in [name for name in attributes if name in old.attributes and name not in new.attributes]:
+        _move_to_input(node, inputs, name_in_opset(op, name, target), attributes.pop(name), new, target)
+    if (op, inputs, attributes.keys()) != (node.op, node.inputs, node.attributes.keys()) or op == "GridSample":
+        replace(node, Node(op, inputs, node.outputs, attributes, name=node.name))
+
+
+def replace(node: Node, successor: Node) -> Node:
+    """Put `successor` in the place of `node`, and remove what only `node` needed."""
+    assert node.graph is not None
+    successor.origin = node.origin
+    node.graph.add(successor)
+    prune([node])
+    return successor
+
+
+def _move_to_input(node: Node, inputs: list[Tensor | None], name: str, value: Any, new: Schema, target: int) -> None:
+    if name not in new.inputs:
+        raise _refusal(node, f"its attribute {name}", target)
+    assert node.graph is not None and inputs[0] is not None
+    index = new.inputs.index(name)
+    dtype = _INPUT_TYPES.get(new.input_types[index], inputs[0].dtype or float32)
+    inputs += [None] * (index + 1 - len(inputs))
+    array = np.array([value] if node.op == "TopK" else value).astype(dtype)
+    inputs[index] = node.graph.constant(f"{node.output.name}_{name}", array)
+
+
+def _upgrade_softmax(node: Node, source: int) -> None:
+    """These operators used to work on all the axes from `axis` on, as one."""
+    graph, x, y, axis = node.graph, node.inputs[0], node.output, setting(node, "axis", source)
+    assert graph is not None and x is not None
+    if axis == -1 or (x.shape is not None and axis == len(x.shape) - 1):
+        replace(node, Node(node.op, [x], [y], {"axis": -1}, name=node.name))
+        return
+    rows, result = graph.tensor(f"{x.name}_rows", x.dtype), graph.tensor(f"{y.name}_rows", x.dtype)
+    shape = graph.tensor(f"{x.name}_shape", int64)
+    graph.add(Node("Flatten", [x], [rows], {"axis": axis}))
+    graph.add(Node(node.op, [rows], [result], {"axis": -1}, name=node.name))
+    graph.add(Node("Shape", [x], [shape]))
+    replace(node, Node("Reshape", [result, shape], [y]))
+
+
+def _per_channel(node: Node, tensor: Tensor, target: int) -> Tensor:
+    """GroupNormalization's scale and bias used to have one value for each group."""
+    shape = node.output.shape
+    if not tensor.constant or shape is None or not isinstance(shape[1], int):
+        raise _refusal(node, "its scale and bias for each group", target)
+    return tensor.graph.constant(tensor.name, np.repeat(tensor.value, shape[1] // tensor.value.size))
+
+
+def _refusal(node: Node, what: str, target: int) -> InputError:
+    return InputError(
+        f"This precision needs opset {target}, in which {node.label} cannot keep {what}. "
+        f"Export the model with opset {target}."
+    )

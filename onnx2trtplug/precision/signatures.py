@@ -1,0 +1,80 @@
+"""Which inputs and outputs of a node change type when it computes in 16 bits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import onnx
+
+from ..dtypes import bfloat16, float16
+from ..errors import Unsupported
+from ..graph import Node
+from ..graph.schemas import LATEST
+from ..sdk import Plugin, Spec, require
+
+_ONNX_TYPES = {float16: "tensor(float16)", bfloat16: "tensor(bfloat16)"}
+# TensorRT computes these from squares or exponentials in the type that they are given.
+_OVERFLOWING = frozenset("LpNormalization MeanVarianceNormalization LpPool GlobalLpPool LRN ReduceLogSumExp".split())
+# ONNX allows these types where TensorRT's parser or builder does not.
+_FLOAT32_ONLY = {
+    float16: frozenset("NonMaxSuppression Upsample Celu".split()),
+    bfloat16: frozenset("NonMaxSuppression Upsample Celu GridSample DeformConv RoiAlign NonZero Mish".split()),
+}
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: set[int]
+    outputs: set[int]
+    plugin: Plugin | None = None
+
+
+def narrow_signature(node: Node, floats: set[int], dtype: np.dtype, opset: int) -> Signature:
+    """As many of the inputs `floats` as can be narrow, and the outputs that follow. Raises Unsupported for none."""
+    if node.plugin is not None:
+        return _plugin_signature(node, node.plugin.in_precision(dtype), floats, dtype)
+    require(not node.domain and onnx.defs.has(node.op, min(opset, LATEST)), "a custom operator")
+    require(not node.bodies, "control flow")
+    require(all(tensor.dtype is not None for tensor in (*node.inputs, *node.outputs) if tensor), "an unknown type")
+    require(node.op not in _OVERFLOWING, "an operator that can overflow")
+    inputs, outputs, allowed = _type_parameters(node.op, opset, dtype)
+    narrow = {index for index in floats if _at(inputs, index) in allowed}
+    require(narrow and node.op not in _FLOAT32_ONLY[dtype], f"an operator with no {dtype} form")
+    parameters = {_at(inputs, index) for index in narrow}
+    others = [index for index, tensor in enumerate(node.inputs) if tensor and index not in narrow]
+    require(all(_at(inputs, index) not in parameters for index in others), "coordinates or indices")
+    if node.op == "DequantizeLinear":  # its output has the type of its scale, unless it names another
+        require(not node.attributes.get("output_dtype"), "a stated output type")
+        parameters.update(outputs)
+    return Signature(narrow, {index for index in range(len(node.outputs)) if _at(outputs, index) in parameters})
+
+
+def _plugin_signature(node: Node, plugin: Plugin, floats: set[int], dtype: np.dtype) -> Signature:
+    varying = {index for index in floats if (tensor := node.inputs[index]) and not tensor.constant}
+    for narrow in (floats, varying):
+        try:
+            specs = [_as(spec, dtype) if spec and i in narrow else spec for i, spec in enumerate(node.input_specs())]
+            outputs = plugin.output_specs(specs)
+        except Unsupported:
+            continue
+        return Signature(narrow, {index for index, spec in enumerate(outputs) if spec.dtype == dtype}, plugin)
+    raise Unsupported(f"a plugin with no {dtype} form")
+
+
+def _as(spec: Spec, dtype: np.dtype) -> Spec:
+    return Spec(dtype, spec.shape, (lambda: spec.value.astype(dtype)) if spec.is_constant else None)
+
+
+@cache
+def _type_parameters(op: str, opset: int, dtype: np.dtype) -> tuple[list[str], list[str], set[str]]:
+    schema = onnx.defs.get_schema(op, min(opset, LATEST), "")
+    allowed = {c.type_param_str for c in schema.type_constraints if _ONNX_TYPES[dtype] in c.allowed_type_strs}
+    return [formal.type_str for formal in schema.inputs], [formal.type_str for formal in schema.outputs], allowed
+
+
+def _at(parameters: Sequence[str], index: int) -> str:
+    """The last parameter of a variadic operator repeats."""
+    return parameters[min(index, len(parameters) - 1)]

@@ -1,0 +1,8 @@
+"""Calibration caches: reading and writing them, and applying them to a graph as Q/DQ nodes."""
+
+from .cache import Cache, read_cache, write_cache
+from .naming import Binding, bind, read_renames
+from .record import Calibration
+from .stage import quantize
+
+__all__ = ["Binding", "Cache", "Calibration", "bind", "quantize", "read_cache", "read_renames", "write_cache"]

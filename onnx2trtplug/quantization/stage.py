@@ -1,0 +1,50 @@
+"""The stage that applies a calibration cache."""
+
+from __future__ import annotations
+
+from ..graph import Model
+from ..graph.upgrade import raise_opset
+from .naming import Binding
+from .placement import Placement
+from .record import Calibration
+from .wiring import Wiring, needed_opset
+
+
+def quantize(model: Model, binding: Binding) -> Calibration:
+    """Turn the scales into Q/DQ nodes and INT8 plugins."""
+    placement = Placement(model, binding.scales)
+    record = describe(placement, binding)
+    # This replaces only nodes that a placement does not refer to.
+    raise_opset(model, needed_opset(placement))
+    Wiring(placement).apply(model)
+    return record
+
+
+def describe(placement: Placement, binding: Binding) -> Calibration:
+    cache, plugins = binding.cache, placement.plugins
+    used = [step.name for steps in placement.inputs.values() for step in steps.values()]
+    used += [name for c in plugins.values() for name in (*(step.name for step in c.outputs.values()), *c.inner)]
+    applied = {binding.entries[name] for name in used}
+    standalone = sum(choice.form.standalone for choice in plugins.values())
+    int8_layers = len(placement.layers) + len(placement.quantized_before) + standalone
+    declined = {node: reason for node, reason in placement.declined.items() if node not in plugins}
+    layers = int8_layers + len(placement.float_layers)
+    return Calibration(
+        cache=str(cache.path),
+        format=cache.format,
+        entries=len(cache.scales),
+        applied=len(applied),
+        int8_layers=int8_layers,
+        layers=layers,
+        coverage=int8_layers / layers if layers else 1.0,
+        int8_plugins=[node.label for node in plugins],
+        scales={name: cache.scales[binding.entries[name]] for name in used},
+        renamed={entry: name for name, entry in binding.entries.items() if entry != name},
+        unused=[entry for entry in cache.scales if entry not in applied],
+        unknown=binding.unknown,
+        ambiguous=binding.ambiguous,
+        missing=list(placement.missing),
+        rejected=placement.rejected,
+        float_layers={node.label: reason for node, reason in (placement.float_layers | declined).items()},
+        warnings=cache.warnings,
+    )
