@@ -1,0 +1,42 @@
+"""Loads and stores with ONNX's DequantizeLinear and QuantizeLinear built in. A STEP of None means floats."""
+
+from typing import Annotated
+
+import numpy as np
+
+from onnx2trtplug.sdk import FLOATS, Field, Spec, int8, kernel, tl
+
+Step = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+"""The type of a field that holds an INT8 scale."""
+
+# Adding this to a small float32 rounds it half to even and leaves the integer in the low bits. A conversion
+# instruction would do the same at a fraction of the rate, which shows on tensors of single bytes.
+ROUNDER = 1.5 * 2**23
+
+
+@kernel
+def load_real(pointers: tl.tensor, mask: tl.tensor, STEP: tl.constexpr) -> tl.tensor:
+    values = tl.load(pointers, mask).to(tl.float32)
+    if STEP is not None:
+        values *= STEP
+    return values
+
+
+@kernel
+def store_real(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor, STEP: tl.constexpr) -> None:
+    if STEP is not None:
+        steps = tl.minimum(tl.maximum(values * (1 / STEP), -128.0), 127.0)
+        values = (steps + ROUNDER).to(tl.int32, bitcast=True)
+    tl.store(pointers, values.to(pointers.dtype.element_ty), mask)
+
+
+def expect_real(tensor: Spec, name: str, step: float | None) -> None:
+    tensor.expect(name, FLOATS if step is None else [int8])
+
+
+def dequantized(values: np.ndarray, step: float | None) -> np.ndarray:
+    return values.astype(np.float32) * np.float32(step or 1)
+
+
+def quantized(values: np.ndarray, step: float | None) -> np.ndarray:
+    return values if step is None else np.clip(np.rint(values / np.float32(step)), -128, 127)
