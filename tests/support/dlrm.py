@@ -1,9 +1,13 @@
-"""A DLRM in PyTorch, whose parts can be swapped for the other ways that people write them."""
+"""A DLRM in PyTorch, whose parts can be swapped for the other ways that people write them, and its plugin."""
 
+import json
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import nn
+
+from .kernels import plugin_class
 
 DENSE_FEATURES = 13
 
@@ -49,3 +53,31 @@ class DLRM(nn.Module):
     def sample(self, batch):
         ids = torch.stack([torch.randint(count, (batch,)) for count in self.rows], dim=1)
         return torch.randn(batch, DENSE_FEATURES), ids
+
+
+def lookups(tables):
+    """The sources of a node whose inputs are the dense vector, ids [batch, tables] and the tables."""
+    return [{"input": 0}, *({"input": 2 + at, "ids": {"input": 1, "axis": 1, "first": at}} for at in range(tables))]
+
+
+def interaction_plugin(sources, **fields):
+    return plugin_class("DLRM_INTERACTIONS_TRT")(
+        sources=json.dumps(sources), **{"outputPaddingGranularity": 1} | fields
+    )
+
+
+def mlperf_plugin(path, tables, **fields):
+    """Write MLPerf's table file. Returns a plugin that reads it, and the tables as they are after rounding."""
+    tables = [table.astype(np.float32) for table in tables]
+    scales = np.array([float(np.abs(table).max()) / 127.5 for table in tables], "<f4")
+    steps = [np.clip(np.rint(table / scale), -127, 127) for table, scale in zip(tables, scales, strict=True)]
+    path.write_bytes(np.int32(len(tables)).tobytes() + scales.tobytes() + np.vstack(steps).astype(np.int8).tobytes())
+    *offsets, rows = np.cumsum([0, *map(len, tables)]).tolist()
+    fields |= {"embeddingSize": tables[0].shape[1], "embeddingRows": rows, "tableOffsets": offsets}
+    plugin = plugin_class("DLRM_INTERACTIONS_TRT")(embeddingWeightsFilepath=str(path), **fields)
+    return plugin, [table * scale for table, scale in zip(steps, scales, strict=True)]
+
+
+def write_frequency_file(path, counts):
+    tables = [np.int32(len(table)).tobytes() + np.asarray(table, "<f4").tobytes() for table in counts]
+    path.write_bytes(np.int32(len(counts)).tobytes() + b"".join(tables))
