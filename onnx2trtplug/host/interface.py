@@ -94,7 +94,7 @@ class Instance:
         self._alive = (slots, member)
         self._table = array(c_void_p, [slot and ctypes.cast(slot, c_void_p) for slot in slots])
         self._memory = array(c_void_p, [ctypes.addressof(self._table), member and member.address])
-        self.address = ctypes.addressof(self._memory)
+        self.address: int = ctypes.addressof(self._memory)
 
 
 def method(result: Any, parameters: Sequence[Any], function: Callable[..., Any]) -> Any:

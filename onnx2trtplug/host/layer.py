@@ -42,7 +42,7 @@ class Shapes:
 class _Plugin:
     def __init__(self, address: int) -> None:
         self.address = address
-        weakref.finalize(self, interface.delete, address).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, interface.delete.bind(address)).atexit = False
 
     def capability(self, kind: int) -> int:
         found = interface.capability(self.address, kind)

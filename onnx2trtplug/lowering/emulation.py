@@ -69,7 +69,8 @@ def _patches(check: AccessCheck) -> list[tuple[Any, str, Any]]:
         (triton.JITFunction, "__call__", lambda self, *values, **named: _emulated(self.fn)(*values, **named)),
         (triton.JITFunction, "__get__", lambda self, tensor, _: self if tensor is None else MethodType(self, tensor)),
         (tl.tensor, "__index__", lambda self: int(self.handle.data.item())),
-        (tl.tensor, "__bool__", lambda self: bool(self.handle.data.item())),
+        (tl.tensor, "__bool__", lambda self: self.handle.data.size != 1 or bool(self.handle.data.item())),
+        *map(_reflected, ("mod", "pow", "and", "or", "xor", "lshift", "rshift")),
         (tl, "range", _range),
         (interpreter, "_get_np_dtype", _numpy_type),
         (interpreter.ReduceOps, "generic_reduce", _reduce),
@@ -83,6 +84,11 @@ def _patches(check: AccessCheck) -> list[tuple[Any, str, Any]]:
         checked("create_atomic_rmw", 1, 3, writes=True),
         checked("create_atomic_cas", 0, None, writes=True),
     ]
+
+
+def _reflected(operation: str) -> tuple[Any, str, Any]:
+    """Constant arguments are plain numbers here, and may stand to the left of a constexpr."""
+    return tl.constexpr, f"__r{operation}__", lambda self, left: getattr(tl.constexpr(left), f"__{operation}__")(self)
 
 
 def _numpy_type(dtype: tl.dtype) -> np.dtype:

@@ -59,7 +59,7 @@ class Interpreter:
                 return tuple(map(convert, value))
             if isinstance(value, Buffer):
                 return scalar(memory[value].ctypes.data, tl.pointer_type(triton_type(value.dtype)))
-            return scalar(*evaluate(value), tl.int64) if isinstance(value, Size) else self._translator.constant(value)
+            return scalar(evaluate(value)[0], tl.int64) if isinstance(value, Size) else self._translator.constant(value)
 
         with emulating(_Bounds(memory).check):
             for launch in run.launches:

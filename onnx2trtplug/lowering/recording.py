@@ -88,7 +88,7 @@ def _with_own_symbols(specs: Sequence[Spec | None]) -> tuple[list[Buffer | None]
             own[size // divisor], axes[name] = Size.named(name), Axis(index, axis, divisor)
 
     for index, axis, size in dynamic:
-        if size // known_divisor(size) in map(Size.named, symbols(size)):
+        if size // known_divisor(size) in [Size.named(name) for name in symbols(size)]:
             adopt(index, axis, size)
     renamed = {str(theirs): ours for theirs, ours in own.items()}
     for index, axis, size in dynamic:
@@ -101,6 +101,6 @@ def _with_own_symbols(specs: Sequence[Spec | None]) -> tuple[list[Buffer | None]
         return own[size // known_divisor(size)] * known_divisor(size)
 
     return [
-        spec and Buffer("input", index, spec.dtype, map(restate, spec.shape), spec.load)
+        Buffer("input", index, spec.dtype, map(restate, spec.shape), spec.load) if spec else None
         for index, spec in enumerate(specs)
     ], axes

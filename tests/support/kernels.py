@@ -29,11 +29,16 @@ The interpreter accepts some code that the compiler does not, so give each kerne
 `compile_plugin(plugin, *arrays, dynamic=..., constants=..., targets=(80,))`, which needs no GPU.
 """
 
+import importlib.util
+import os
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 
 import pytest
 
+from onnx2trtplug.host import LoweredRunner, gpu_architecture
+from onnx2trtplug.lowering import lower_plugin
 from onnx2trtplug.sdk import Size, Spec
 from onnx2trtplug.sdk.plugin import spec_of
 from onnx2trtplug.sdk.registry import load_plugins
@@ -48,22 +53,30 @@ def plugin_class(name, version=None):
     return found
 
 
+def nvidia_plugins():
+    """The path of NVIDIA's library with ROIAlign_TRT: $NVIDIA_PLUGIN_LIBRARY, or tensorrt-lean's. None without it."""
+    if chosen := os.environ.get("NVIDIA_PLUGIN_LIBRARY"):
+        return Path(chosen)
+    wheel = importlib.util.find_spec("tensorrt_lean_libs")
+    return wheel and next(Path(wheel.origin).parent.glob("libnvinfer_vc_plugin.so*"), None)
+
+
+def symbolic_shape(index, shape, dynamic):
+    axes = dynamic.get(index, ()) if isinstance(dynamic, Mapping) else range(min(len(shape), int(dynamic)))
+    sizes = list(shape)
+    for axis in axes:
+        sizes[axis] = Size.named(axes[axis] if isinstance(axes, Mapping) else f"size{shape[axis]}")
+    return sizes
+
+
 def input_specs(arrays, dynamic=False, constants=()):
     def spec(index, array):
-        if index in constants:
-            return spec_of(array)
-        axes = dynamic.get(index, ()) if isinstance(dynamic, Mapping) else range(min(array.ndim, int(dynamic)))
-        shape = list(array.shape)
-        for axis in axes:
-            shape[axis] = Size.named(axes[axis] if isinstance(axes, Mapping) else f"size{array.shape[axis]}")
-        return Spec(array.dtype, shape)
+        return spec_of(array) if index in constants else Spec(array.dtype, symbolic_shape(index, array.shape, dynamic))
 
     return [None if array is None else spec(index, array) for index, array in enumerate(arrays)]
 
 
 def compile_plugin(plugin, *arrays, dynamic=False, constants=(), targets=(80,)):
-    from onnx2trtplug.lowering import lower_plugin
-
     return lower_plugin(plugin, input_specs(arrays, dynamic, constants), targets)
 
 
@@ -77,9 +90,6 @@ class Runner:
     def prepare(self, plugin, *arrays, dynamic=False, constants=(), targets=None):
         specs = input_specs(arrays, dynamic, constants)
         if self.on_gpu:
-            from onnx2trtplug.host import LoweredRunner, gpu_architecture
-            from onnx2trtplug.lowering import lower_plugin
-
             return LoweredRunner(lower_plugin(plugin, specs, sorted({*(targets or ()), gpu_architecture()})))
         from onnx2trtplug.lowering.interpreter import Interpreter
 

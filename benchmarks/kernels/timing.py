@@ -1,0 +1,99 @@
+"""Times functions on the GPU, and measures the card's limits."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+_REPLAY_MICROSECONDS = 3000
+_MOST_CALLS = 100
+_REPLAYS = 5
+
+
+class Timing(NamedTuple):
+    microseconds: float
+    graphed: bool
+    """False for a function that waits for the GPU, and so cannot be captured. Its time includes its launches."""
+
+
+@cache
+def stream() -> torch.cuda.Stream:
+    """The stream that everything runs on, because the default one cannot be captured."""
+    return torch.cuda.Stream()
+
+
+def copies_to_leave_cache(traffic: int) -> int:
+    """How many sets of buffers to take in turn. Small cases stay in L2, as they would between an engine's layers."""
+    cache_size = torch.cuda.get_device_properties(0).L2_cache_size
+    return 1 if traffic < cache_size // 16 else -(-3 * cache_size // traffic)
+
+
+def measure(function: Callable[..., Any], input_sets: Sequence[Sequence[Any]]) -> Timing:
+    """The median time of a call in replays of a CUDA graph. The current stream must be `stream()`."""
+    inputs = itertools.cycle(input_sets)
+    recent: deque[Any] = deque(maxlen=len(input_sets) - 1)  # while they are held, new outputs get other memory
+
+    def call() -> None:
+        recent.append(function(*next(inputs)))
+
+    call()
+    if _waits(call):
+        return Timing(_median(call, _REPLAYS), graphed=False)
+    calls = max(1, min(int(_REPLAY_MICROSECONDS / _median(call, 1)), _MOST_CALLS))
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    try:
+        for _ in range(calls):
+            call()
+    finally:
+        graph.capture_end()
+    graph.replay()
+    return Timing(_median(graph.replay, _REPLAYS) / calls, graphed=True)
+
+
+def _waits(call: Callable[[], None]) -> bool:
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        call()
+    except RuntimeError:
+        return True
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    return False
+
+
+def _median(call: Callable[[], None], count: int) -> float:
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
+    events[0].record()
+    for event in events[1:]:
+        call()
+        event.record()
+    torch.cuda.synchronize()
+    return 1000 * statistics.median(start.elapsed_time(end) for start, end in itertools.pairwise(events))
+
+
+@cache
+def bytes_per_microsecond() -> float:
+    """Bytes read and written by the faster of a copy and an elementwise kernel, on a gigabyte."""
+    source = torch.randn(1 << 28, device="cuda")
+    target = torch.empty_like(source)
+    times = [measure(call, [()]) for call in (lambda: target.copy_(source), lambda: torch.neg(source, out=target))]
+    return 2 * source.nbytes / min(times).microseconds
+
+
+@cache
+def operations_per_microsecond(unit: str) -> float:
+    """The rate of a large matrix product in cuBLAS."""
+    side = 4096 if unit == "float32" else 8192
+    dtype = {"float16": torch.float16, "int8": torch.int8, "tf32": torch.float32, "float32": torch.float32}[unit]
+    left, right = (torch.randn(2, side, side, device="cuda") * (30 if unit == "int8" else 1)).to(dtype)
+    previous, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, unit == "tf32"
+    timing = measure(torch._int_mm if unit == "int8" else torch.mm, [(left, right.T)])
+    torch.backends.cuda.matmul.allow_tf32 = previous
+    return 2 * side**3 / timing.microseconds
