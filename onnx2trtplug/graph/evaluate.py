@@ -11,6 +11,7 @@ import onnx
 
 from ..dtypes import bfloat16, float32
 from ..errors import Unsupported
+from ..sdk.registry import plugin_code
 from . import weights
 from .model import Graph, Model, Node, Tensor
 from .save import Exporter, type_proto
@@ -24,7 +25,8 @@ _NEWEST_IR_VERSION = 10
 
 def run_reference(node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
     assert node.plugin is not None
-    return node.plugin.reference_outputs(arrays)
+    with plugin_code(node.plugin):
+        return node.plugin.reference_outputs(arrays)
 
 
 def evaluate(

@@ -92,8 +92,12 @@ class Tensor:
             raise Unsupported(f"the {'type' if self.dtype is None else 'rank'} of {self.name} is not known")
         return Spec(self.dtype, self.shape, (lambda: self.value) if self.constant else None)
 
+    @property
+    def type_text(self) -> str:
+        return f"{self.dtype or '?'}{'' if self.shape is None else list(self.shape)}"
+
     def __repr__(self) -> str:
-        return f"{self.name}: {self.dtype or '?'}{'' if self.shape is None else list(self.shape)}"
+        return f"{self.name}: {self.type_text}"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnx
 
 from .model import Node, Tensor, decode_attribute
@@ -21,6 +22,12 @@ RANDOM = frozenset(
 READS_ONLY_SHAPE = frozenset({"Shape", "Size"})
 # Settings whose name changed when they moved from an attribute to an input.
 _EARLIER_NAMES = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
+# What an operator did before the opset that gave it this attribute, where that is not the attribute's default.
+_EARLIER_BEHAVIOUR = {
+    ("RoiAlign", "coordinate_transformation_mode"): (16, "output_half_pixel"),
+    ("Resize", "coordinate_transformation_mode"): (11, "asymmetric"),
+    ("Resize", "nearest_mode"): (11, "floor"),
+}
 # Defaults that the operator documents state in words: every entry of the list has this value.
 UNIFORM_DEFAULTS = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0, "steps": 1}
 
@@ -73,6 +80,35 @@ def name_in_opset(op: str, name: str, opset: int) -> str:
         if found and renamed == op and name in (later, earlier):
             return later if later in found.inputs else earlier
     return name
+
+
+@cache
+def input_names(op: str, opset: int) -> tuple[str, ...]:
+    """What each input of today's `op` is called in `opset`, where it may be an attribute."""
+    own, latest = schema(op, opset), schema(op)
+    assert own is not None and latest is not None
+    names = [name_in_opset(op, name, opset) for name in latest.inputs]
+    renamed = {at: name for at, name in enumerate(own.inputs) if name not in names}
+    return tuple(
+        name if name in (*own.inputs, *own.attributes) else renamed.get(at, name) for at, name in enumerate(names)
+    )
+
+
+@cache
+def changed_defaults(op: str, opset: int) -> dict[str, Any]:
+    """What a node of `opset` means by leaving an attribute out, where the latest opset means something else."""
+    own, latest = schema(op, opset), schema(op)
+    if own is None or latest is None:
+        return {}
+    changed = {name: value for name, value in own.defaults.items() if np.any(latest.defaults.get(name, value) != value)}
+    return changed | {
+        name: was for (of, name), (since, was) in _EARLIER_BEHAVIOUR.items() if of == op and opset < since
+    }
+
+
+def earlier_behaviour(op: str, name: str, opset: int, latest: Schema) -> Any:
+    """The value that describes what `op` does in an opset that lacks the attribute `name`."""
+    return changed_defaults(op, opset).get(name, latest.defaults.get(name))
 
 
 def setting(node: Node, name: str, opset: int) -> Any:

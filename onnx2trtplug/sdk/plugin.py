@@ -67,6 +67,8 @@ class Plugin(BaseModel):
     """False if the outputs are random, and so cannot be compared with those of the replaced subgraph."""
     commutes_with_int8: ClassVar[bool] = False
     """True if rounding the first input to the output's scale changes no INT8 result. It is then given that scale."""
+    tolerance: ClassVar[float] = 1.0
+    """Multiplies the difference that checks allow, for a computation that rounding affects unusually much."""
 
     if TYPE_CHECKING:  # each plugin names its own inputs
 
@@ -89,6 +91,9 @@ class Plugin(BaseModel):
     def in_precision(self, dtype: np.dtype) -> Plugin:
         """This plugin in a model that is converted to `dtype`. Override it if a field names a type."""
         return self
+
+    def constrains_inputs(self) -> bool:
+        return type(self).sample is not Plugin.sample
 
     def output_specs(self, inputs: Sequence[Spec | None]) -> list[Spec]:
         specs = self.outputs(*inputs)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import importlib.util
+import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import InputError, describe_failure
+from ..errors import Error, InputError, Unsupported, describe_failure
 from ..paths import BUILTIN_PLUGINS, plugin_files
 from .plugin import Plugin
 
@@ -95,3 +97,15 @@ def _import(file: Path) -> ModuleType:
             del sys.modules[name]
             raise InputError(f"The plugin file failed to load: {describe_failure(error, file.resolve())}") from error
     return sys.modules[name]
+
+
+@contextmanager
+def plugin_code(plugin: Plugin) -> Iterator[None]:
+    """Report a mistake in a plugin's methods by its file and line, not by a traceback."""
+    try:
+        yield
+    except (Error, Unsupported):
+        raise
+    except Exception as error:
+        where = describe_failure(error, Path(inspect.getfile(type(plugin))))
+        raise InputError(f"The plugin {plugin.name} failed: {where}") from error

@@ -1,0 +1,269 @@
+"""The `match` section: what a pattern is made of, and how it is read."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..errors import Unsupported, suggest
+from ..graph import schemas
+from . import syntax
+from .expressions import Scope, Vocabulary
+from .helpers import HELPERS
+from .source import Place, Text
+
+NODE_LIMIT = 1000
+"""On the operators in one variant, once its sub-patterns are expanded."""
+OPERAND_LIMIT = 6
+ASSOCIATIVE = frozenset({"Add", "Mul"})
+COMMUTATIVE = ASSOCIATIVE | {"And", "Or", "Xor", "Equal", "Min", "Max", "Sum", "Mean"}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Anything:
+    pass
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Literal:
+    """None stands for an input or attribute that is absent."""
+
+    value: Any
+    place: Place
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Name:
+    """Binds `name`, or is the same value as before. `pattern` says what computes it."""
+
+    name: str
+    place: Place
+    pattern: Pattern | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Alternatives:
+    options: tuple[Pattern, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Each:
+    """Any number of inputs that each match `pattern`. The names in `items` get one value for each."""
+
+    pattern: Pattern
+    items: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Operator:
+    """Add and Mul may have more than two inputs, which match in any order and grouping."""
+
+    op: str
+    domain: str
+    inputs: tuple[Pattern, ...]
+    settings: tuple[tuple[str, Pattern], ...]
+    any_settings: bool
+    place: Place
+    outputs: tuple[str, ...] = ()
+    """The names of a node's several outputs, of which this pattern stands for the one at `output`."""
+    output: int = 0
+
+
+Pattern = Anything | Literal | Name | Alternatives | Each | Operator
+
+
+def parts(pattern: Pattern) -> tuple[Pattern, ...]:
+    if isinstance(pattern, Operator):
+        return (*pattern.inputs, *(value for _, value in pattern.settings))
+    if isinstance(pattern, Alternatives):
+        return pattern.options
+    return (pattern.pattern,) if isinstance(pattern, Name | Each) and pattern.pattern else ()
+
+
+def walk(*patterns: Pattern) -> Iterator[Pattern]:
+    seen = dict.fromkeys(patterns)
+    pending = list(patterns)
+    while pending:
+        yield (pattern := pending.pop())
+        pending += (fresh := [part for part in parts(pattern) if part not in seen])
+        seen.update(dict.fromkeys(fresh))
+
+
+def bound_names(*patterns: Pattern) -> set[str]:
+    names = {pattern.name for pattern in walk(*patterns) if isinstance(pattern, Name)}
+    names.update(name for pattern in walk(*patterns) if isinstance(pattern, Operator) for name in pattern.outputs)
+    return (names | {name.removesuffix(syntax.ITEM) for name in names}) - {"_"}
+
+
+def first_operators(pattern: Pattern) -> list[Operator]:
+    """The operators that can make the tensor that `pattern` stands for."""
+    if isinstance(pattern, Operator):
+        return [pattern]
+    return list(dict.fromkeys(first for part in parts(pattern) for first in first_operators(part)))
+
+
+class PatternReader:
+    def __init__(self, match: Mapping[Text, Text], sub_patterns: Mapping[Text, Text], used_later: set[str]) -> None:
+        """`used_later` holds the names that conditions and the replacement read."""
+        self.sub_patterns = dict(_sub_pattern(key, text) for key, text in sub_patterns.items())
+        self.operators = 0
+        self.lines: dict[str, tuple[list[str], Text, ast.expr]] = {}
+        self.uses: Counter[str] = Counter()
+        for key, text in match.items():
+            names, tree = syntax.targets(key), self._expand(syntax.parse(text), text, ())
+            self.uses.update(syntax.variables(tree))
+            self.lines.update((name, (names, text, tree)) for name in names if name != "_")
+        self.used_later = used_later
+        self._built: dict[str, Name | None] = {}
+
+    def named(self, name: str, place: Place) -> Name:
+        if name not in self.lines:
+            return Name(name, place)
+        names, text, tree = self.lines[name]
+        if name not in self._built:
+            self._built[name] = None
+            pattern = self._read(tree, text)
+            if len(names) > 1:
+                pattern = _with_outputs(pattern, tuple(names), names.index(name))
+            self._built[name] = Name(name, text.place, pattern)
+        if (built := self._built[name]) is None:
+            raise place.error(f"`{name}` is defined in terms of itself. Give each tensor its own name.")
+        return built
+
+    def reached_from(self, names: list[str]) -> set[str]:
+        """The lines that the lines called `names` lead to."""
+        reached: set[str] = set()
+        pending = list(names)
+        while pending:
+            read = {
+                form for name in syntax.variables(self.lines[pending.pop()][2]) for form in (name, name + syntax.ITEM)
+            }
+            pending += (fresh := (read & self.lines.keys()) - reached)
+            reached |= fresh
+        return reached
+
+    def _expand(self, tree: ast.expr, text: Text, calling: tuple[str, ...]) -> ast.expr:
+        """Put the bodies of sub-patterns in place of their calls."""
+        reader = self
+
+        class Expander(ast.NodeTransformer):
+            def visit_Call(self, call: ast.Call) -> ast.expr:
+                reader.operators += 1
+                if reader.operators > NODE_LIMIT:
+                    raise text.place.error(f"the pattern has more than the limit of {NODE_LIMIT} operators. Split it.")
+                if (name := syntax.show(call.func)) not in reader.sub_patterns:
+                    self.generic_visit(call)
+                    return call
+                parameters, body = reader.sub_patterns[name]
+                if name in calling or call.keywords or len(call.args) != len(parameters):
+                    raise text.place.error(f"call `{name}` as {name}({', '.join(parameters)}), and not from itself.")
+                arguments = [self.visit(argument) for argument in call.args]
+                filled = _Filler(dict(zip(parameters, arguments, strict=True))).visit(copy.deepcopy(body))
+                return reader._expand(filled, text, (*calling, name))
+
+        expanded: ast.expr = Expander().visit(tree)
+        return expanded
+
+    def _read(self, tree: ast.expr, text: Text) -> Pattern:
+        if name := syntax.variable(tree):
+            return Anything() if name == "_" else self.named(name, text.place)
+        match tree:
+            case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+                options = [self._read(left, text), self._read(right, text)]
+                return Alternatives(
+                    tuple(o for p in options for o in (p.options if isinstance(p, Alternatives) else [p]))
+                )
+            case ast.Call(func=function) if syntax.show(function) not in HELPERS:
+                return self._operator(tree, text)
+        if names := syntax.variables(tree):
+            raise text.place.error(
+                f"`{syntax.show(tree)}` is not a pattern. Write operators by name, as in Add(a, b); or bind the value "
+                f"to a name, and compare it with `{names[0]}` under `where`."
+            )
+        try:
+            return Literal(Vocabulary((), HELPERS).expression(text, tree)(Scope({}, {}, ())), text.place)
+        except Unsupported as error:
+            raise text.place.error(f"{error}.") from error
+
+    def _operator(self, call: ast.Call, text: Text) -> Pattern:
+        domain, op, optional = syntax.callee(call, text)
+        if domain is None and op not in schemas.operator_names():
+            raise text.place.error(
+                f"`{op}` is not an ONNX operator.{suggest(op, [*schemas.operator_names(), *self.sub_patterns])} "
+                f"Write a custom one with its domain, as my.domain::{op}, or onnx::{op} if it has none."
+            )
+        inputs = tuple(self._input(argument, text) for argument in call.args)
+        settings = tuple((keyword.arg, self._read(keyword.value, text)) for keyword in call.keywords if keyword.arg)
+        if sum(isinstance(pattern, Each) for pattern in inputs) > 1:
+            raise text.place.error(f"only one input of {op} may be marked with *.")
+        operands = inputs
+        if not domain and (schema := schemas.schema(op)):
+            for name, _ in settings:
+                if name not in (known := schemas.setting_names(op)):
+                    raise text.place.error(f"{op} has no attribute or input `{name}`.{suggest(name, known)}")
+            if op in ASSOCIATIVE:
+                operands = self._regrouped(op, inputs)
+                if not 2 <= len(operands) <= OPERAND_LIMIT or any(isinstance(operand, Each) for operand in operands):
+                    raise text.place.error(f"{op} takes from 2 to {OPERAND_LIMIT} operands.")
+            elif len(inputs) > len(schema.inputs) and not schema.variadic:
+                raise text.place.error(
+                    f"{op} has only the inputs {', '.join(schema.inputs)}. Write attributes as name=value."
+                )
+        any_settings = any(not keyword.arg for keyword in call.keywords)
+        pattern = Operator(op, domain or "", operands, settings, any_settings, text.place)
+        if optional and (not inputs or isinstance(inputs[0], Each)):
+            raise text.place.error(f"{op}? needs a first input, which stands in its place when it is absent.")
+        return Alternatives((pattern, inputs[0])) if optional else pattern
+
+    def _input(self, tree: ast.expr, text: Text) -> Pattern:
+        if not isinstance(tree, ast.Starred):
+            return self._read(tree, text)
+        name = syntax.variable(tree.value)
+        if name and name != "_" and not name.endswith(syntax.ITEM):
+            if name in self.lines:
+                raise text.place.error(f"write `{name}[i]`, here and where it is defined, as each input has its own.")
+            pattern: Pattern = self.named(name + syntax.ITEM, text.place)
+        else:
+            pattern = self._read(tree.value, text)
+        return Each(pattern, tuple(sorted(name for name in bound_names(pattern) if name.endswith(syntax.ITEM))))
+
+    def _regrouped(self, op: str, inputs: tuple[Pattern, ...]) -> tuple[Pattern, ...]:
+        """Merge nested uses of `op`. A partial result whose name is read again is a real tensor, and stays one."""
+        operands: list[Pattern] = []
+        for position, pattern in enumerate(inputs):
+            inner: Pattern | None = pattern
+            if isinstance(pattern, Name) and self.uses[pattern.name] == 1 and pattern.name not in self.used_later:
+                inner = pattern.pattern
+            room = OPERAND_LIMIT - len(operands) - len(inputs[position + 1 :])
+            if isinstance(inner, Operator) and (inner.op, inner.domain) == (op, "") and len(inner.inputs) <= room:
+                operands += inner.inputs
+            else:
+                operands.append(pattern)
+        return tuple(operands)
+
+
+class _Filler(ast.NodeTransformer):
+    def __init__(self, arguments: Mapping[str, ast.expr]) -> None:
+        self.arguments = arguments
+
+    def visit_Name(self, name: ast.Name) -> ast.expr:
+        return self.arguments.get(name.id, name)
+
+
+def _sub_pattern(key: Text, text: Text) -> tuple[str, tuple[list[str], ast.expr]]:
+    match syntax.parse(key):
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+            parameters = [argument.id for argument in arguments if isinstance(argument, ast.Name)]
+            if len(parameters) == len(arguments):
+                return name, (parameters, syntax.parse(text))
+    raise key.place.error(f"`{key}` does not declare a sub-pattern. Write it as name(first, second).")
+
+
+def _with_outputs(pattern: Pattern, names: tuple[str, ...], index: int) -> Pattern:
+    if isinstance(pattern, Alternatives):
+        return Alternatives(tuple(_with_outputs(option, names, index) for option in pattern.options))
+    return replace(pattern, outputs=names, output=index) if isinstance(pattern, Operator) else pattern

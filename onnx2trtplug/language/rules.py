@@ -1,0 +1,161 @@
+"""A rule, and how its sections are put together."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from ..errors import InputError, Unsupported, suggest
+from ..sdk.registry import Registry
+from . import syntax
+from .expressions import READ_ELSEWHERE, Expression, Scope, Vocabulary
+from .helpers import HELPERS
+from .patterns import Name, Operator, PatternReader, bound_names, first_operators, walk
+from .schema import RuleFile, VariantSection
+from .source import Place, Text
+from .templates import Template, calls, read_template
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """One spelling of a rule."""
+
+    rule: Rule
+    roots: tuple[Name, ...]
+    lets: Mapping[str, Expression]
+    conditions: tuple[Expression, ...]
+    replacements: tuple[tuple[tuple[str, ...], Template, Place], ...]
+    """In order: the names that a line defines, and how. Names that are also in `matched` are replaced."""
+    matched: frozenset[str]
+
+    @cached_property
+    def early_conditions(self) -> dict[str, list[Expression]]:
+        """By name, the conditions to try as soon as the last of their names is bound, which prunes the search."""
+        early = [c for c in self.conditions if READ_ELSEWHERE not in c.names and c.names.isdisjoint(self.lets)]
+        return {name: found for name in self.matched if (found := [c for c in early if name in c.names])}
+
+    @cached_property
+    def operators(self) -> list[Operator]:
+        return [pattern for pattern in walk(*self.roots) if isinstance(pattern, Operator)]
+
+
+class Rule:
+    """The variants are read when they are first needed, as most runs leave most rules off."""
+
+    def __init__(self, file: RuleFile, place: Place, registry: Registry) -> None:
+        self.file = file
+        self.place = place
+        self.name = file.rule
+        self.is_builtin = False
+        self._registry = registry
+        self.parameters = {str(name): _parameter(text) for name, text in file.parameters.items()}
+
+    def set_parameter(self, name: str, value: Any) -> None:
+        """Text is read as the kind of value that the parameter's default is."""
+        if name not in self.parameters:
+            remedy = suggest(name, self.parameters) or " It has none."
+            raise InputError(f"The rule {self.name} has no parameter {name}.{remedy}")
+        default = self.parameters[name]
+        if isinstance(value, str) and not isinstance(default, str):
+            value = _parameter(Text(value, self.place))
+            if default is not None and isinstance(value, str):
+                raise InputError(f"{self.name}.{name} cannot be {value!r}. Give a value like its default, {default}.")
+        self.parameters[name] = value
+
+    @cached_property
+    def variants(self) -> list[Variant]:
+        return [self._variant(section) for section in self.file.variants or [VariantSection()]]
+
+    @property
+    def plugins(self) -> list[str]:
+        made = (call for variant in self.variants for line in variant.replacements for call in calls(line[1]))
+        return list(dict.fromkeys(call.op for call in made if call.target))
+
+    def _variant(self, own: VariantSection) -> Variant:
+        shared = self.file
+        match, lets, where = shared.match | own.match, shared.let | own.let, [*own.where, *shared.where]
+        replace = own.replace or shared.replace
+        if not match or not replace:
+            raise self.place.error(f"the rule {self.name} needs a `{'replace' if match else 'match'}` section.")
+        lines = [(tuple(syntax.targets(key)), text) for key, text in replace.items()]
+        replaced = [name for names, _ in lines for name in names]
+        later = [*lets.values(), *where, *replace.values()]
+        used_later = {*replaced, *(name for text in later for name in syntax.variables(syntax.parse(text)))}
+        reader = PatternReader(match, shared.patterns, used_later)
+        if not any(name in reader.lines for name in replaced):
+            key = next(iter(replace))
+            raise key.place.error(f"`{key}` is not defined under `match`.{suggest(key, reader.lines)}")
+        own_names = [name for key in (own.match if shared.variants else match) for name in syntax.targets(key)]
+        roots = _roots(reader, [*reversed(replaced), *own_names])
+
+        matched = bound_names(*roots)
+        for name in (*lets, *shared.parameters):
+            if name in matched or not name.isidentifier():
+                raise name.place.error(f"`{name}` is already a name under `match`, or is not a name. Choose another.")
+        # A name that only another variant binds is None here, so shared sections can serve every variant.
+        siblings = (
+            {
+                name.removesuffix(syntax.ITEM)
+                for section in (shared, *shared.variants)
+                for text in (*section.match, *section.match.values())
+                for name in syntax.variables(syntax.parse(text))
+            }
+            if shared.variants
+            else set()
+        )
+        names = {*matched, *siblings, *lets, *self.parameters}
+        vocabulary = Vocabulary(names, HELPERS | self._registry.helpers)
+        computed = {str(name): vocabulary.expression(text) for name, text in lets.items()}
+        _refuse_cycle(computed)
+        conditions = tuple(map(vocabulary.expression, where))
+        replacements = []
+        for defined, text in lines:
+            replacements.append(
+                (defined, read_template(syntax.parse(text), text, vocabulary, self._registry), text.place)
+            )
+            names.update(defined)
+        for key in replace:
+            if inputs := matched.intersection(syntax.targets(key)) - reader.lines.keys():
+                raise key.place.error(
+                    f"`{min(inputs)}` is an input of the pattern, so it cannot be replaced. Rename it."
+                )
+        return Variant(self, roots, computed, conditions, tuple(replacements), frozenset(matched))
+
+
+def _roots(reader: PatternReader, names: list[str]) -> tuple[Name, ...]:
+    """The lines that no other line leads to. The search starts from the first."""
+    names = [name for name in dict.fromkeys(names) if name in reader.lines]
+    lines = [reader.named(name, reader.lines[name][1].place) for name in names]
+    reached = reader.reached_from(names)
+    roots: list[Name] = []
+    for line in lines:
+        if reached.isdisjoint(outputs := reader.lines[line.name][0]):
+            roots.append(line)
+            reached.update(set(outputs) - {"_"})
+    for root in roots:
+        if not first_operators(root):
+            raise root.place.error(f"`{root.name}` must be computed by an operator, as in `{root.name}: Relu(x)`.")
+    return tuple(roots)
+
+
+def _refuse_cycle(lets: Mapping[str, Expression]) -> None:
+    try:
+        TopologicalSorter({name: let.names & lets.keys() for name, let in lets.items()}).prepare()
+    except CycleError as error:
+        name = error.args[1][0]
+        raise lets[name].text.place.error(f"`{name}` is defined in terms of itself. Rename one.") from error
+
+
+def _parameter(text: Text) -> Any:
+    """A number, a truth value, a list or None if it reads as one; else the text itself."""
+    try:
+        tree = syntax.parse(Text(text.lower(), text.place) if text.lower() in syntax.CONSTANTS else text)
+        if isinstance(tree, ast.Tuple) and not tree.elts:
+            return str(text)
+        return Vocabulary((), {}).expression(text, tree)(Scope({}, {}, ()))
+    except (InputError, Unsupported):
+        return str(text)

@@ -1,0 +1,107 @@
+"""The keys of a rule file. The same models check a file and give editors their JSON Schema."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError, model_validator
+from pydantic_core import core_schema
+
+from ..errors import suggest
+from .source import Place, Text
+
+FORMAT_VERSION = 1
+
+Code = Annotated[
+    Text,
+    GetPydanticSchema(
+        lambda *_: core_schema.is_instance_schema(Text), lambda *_: {"type": ["string", "number", "boolean"]}
+    ),
+]
+Name = Annotated[Text, GetPydanticSchema(lambda *_: core_schema.is_instance_schema(Text), lambda *_: {})]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_people_write_it(cls, data: Any) -> Any:
+        """Keys may have any letter case, an empty key counts as absent, and a list of one may be written bare."""
+        if not isinstance(data, dict):
+            return data
+        lowered = {key.lower(): value for key, value in data.items()}
+        if len(lowered) < len(data):
+            raise ValueError("a key is given twice, in different letter case")
+        lists = {name for name, field in cls.model_fields.items() if field.default == []}
+        return {k: [v] if k in lists and isinstance(v, str) else v for k, v in lowered.items() if v != ""}
+
+
+class Examples(_Section):
+    match: list[Code] = Field(default=[], description="Models in ONNX text that the rule must match.")
+    no_match: list[Code] = Field(default=[], description="Models in ONNX text that the rule must leave alone.")
+
+
+class VariantSection(_Section):
+    summary: str = Field(default="", description="What this finds, in one line.")
+    match: dict[Name, Code] = Field(default={}, description="Each name and the pattern that computes it.")
+    let: dict[Name, Code] = Field(default={}, description="Values computed from what was matched.")
+    where: list[Code] = Field(default=[], description="Conditions, all of which must hold.")
+    replace: dict[Name, Code] = Field(default={}, description="What computes the matched names instead.")
+
+
+class RuleFile(VariantSection):
+    """An onnx2trtplug rule."""
+
+    version: int = Field(
+        default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION, description="The version of the rule file format."
+    )
+    rule: str = Field(min_length=1, max_length=200, description="The name that options and reports use.")
+    priority: int = Field(default=0, description="Of two matches that overlap, the one with the higher priority wins.")
+    off_by_default: str = Field(default="", description="For a built-in rule: why it runs only when chosen by name.")
+    parameters: dict[Name, Code] = Field(default={}, description="Values that --set RULE.NAME=VALUE can change.")
+    patterns: dict[Name, Code] = Field(default={}, description="Reusable sub-patterns, as `name(arguments): pattern`.")
+    variants: list[VariantSection] = Field(default=[], description="Other spellings. Each adds to the sections above.")
+    examples: Examples = Field(default_factory=Examples, description="What `rules test` runs.")
+
+
+_EXPECTED = {
+    "is_instance_of": "one line of text. Put quotes around it if it starts with [ or { or holds ': '",
+    "dict_type": "a mapping of `name: value` lines",
+    "model_type": "a mapping of `key: value` lines",
+    "list_type": "a list of lines that start with `- `",
+}
+
+
+def validate(document: Any, start: Place) -> RuleFile:
+    try:
+        return RuleFile.model_validate(document)
+    except ValidationError as failure:
+        error = min(failure.errors(), key=lambda error: (error["loc"] != ("version",), error["type"] == "missing"))
+    path = error["loc"]
+    place, key = _locate(document, path, start), next((part for part in path[::-1] if isinstance(part, str)), "rule")
+    if error["type"] == "extra_forbidden":
+        section = RuleFile if len(path) == 1 else Examples if path[0] == "examples" else VariantSection
+        raise place.error(f"`{key}` is not a key of a rule.{suggest(key, section.model_fields)}")
+    if error["type"] == "missing":
+        raise place.error(f"the rule has no `{key}`. Add a line such as `{key}: my-rule`.")
+    if path == ("version",) and error["type"] == "less_than_equal":
+        raise place.error(f"this release reads version {FORMAT_VERSION} of the rule format. Upgrade onnx2trtplug.")
+    if error["type"] in _EXPECTED:
+        what = f"each entry of `{key}`" if path and isinstance(path[-1], int) else f"`{key}`" if path else "a rule"
+        raise place.error(f"{what} must be {_EXPECTED[error['type']]}.")
+    raise place.error(f"`{key}`: {error['msg']}.")
+
+
+def _locate(value: Any, path: tuple[int | str, ...], place: Place) -> Place:
+    for part in path:
+        if isinstance(value, dict):
+            key = next((key for key in value if key.lower() == str(part).lower()), None)
+            if key is None:
+                break
+            value, place = value[key], key.place
+        elif isinstance(value, list) and isinstance(part, int):
+            value = value[part]
+            first = next(iter(value), None) if isinstance(value, dict | list) else value
+            place = getattr(first, "place", place)
+    return place

@@ -1,0 +1,80 @@
+"""Parses one line of a rule. The grammar is that of Python expressions, with `Op?(...)` and `domain::Op(...)` added."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+
+from .source import Text
+
+LENGTH_LIMIT = 10_000
+DEPTH_LIMIT = 50
+ITEM = "[i]"
+"""Marks a name that has one value for each of a variadic operator's inputs."""
+
+_OPTIONAL = "__optional__"
+_STRING_OR_EXTENSION = re.compile(r"""("[^"]*"|'[^']*')|(\?\s*(?=\())|(?<=\w)::(?=[A-Za-z_]\w*\??\()""")
+CONSTANTS = {"true": True, "false": False, "none": None, "null": None, "inf": float("inf"), "pi": 3.141592653589793}
+
+
+def parse(text: Text) -> ast.expr:
+    if len(text) > LENGTH_LIMIT:
+        raise text.place.error(f"this line is longer than the limit of {LENGTH_LIMIT:,} characters. Name its parts.")
+    source = _STRING_OR_EXTENSION.sub(lambda found: found[1] or (f".{_OPTIONAL}" if found[2] else "."), text)
+    too_deep = text.place.error(f"this line is nested deeper than the limit of {DEPTH_LIMIT}. Name its parts.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(f"({source}\n)", mode="eval").body
+    except (SyntaxError, ValueError) as error:
+        reason = "its brackets do not pair up" if source.count("(") != source.count(")") else error.args[0]
+        raise text.place.error(f"cannot read `{text[:200]}`: {reason}. Correct this line.") from error
+    except (RecursionError, MemoryError) as error:
+        raise too_deep from error
+    layer: list[ast.AST] = [tree]
+    for _ in range(DEPTH_LIMIT):
+        if not (layer := [child for node in layer for child in ast.iter_child_nodes(node)]):
+            return tree
+    raise too_deep
+
+
+def variable(tree: ast.expr) -> str | None:
+    """The name that `tree` is, if it is `name` or `name[i]`."""
+    match tree:
+        case ast.Name(id=name) if name not in CONSTANTS:
+            return name
+        case ast.Subscript(value=ast.Name(id=name), slice=ast.Name(id="i")):
+            return name + ITEM
+    return None
+
+
+def variables(tree: ast.AST) -> list[str]:
+    """Every name that `tree` reads, once for each time that it does."""
+    if isinstance(tree, ast.expr) and (name := variable(tree)):
+        return [name]
+    children = [child for child in ast.iter_child_nodes(tree) if child is not getattr(tree, "func", None)]
+    return [name for child in children for name in variables(child)]
+
+
+def targets(key: Text) -> list[str]:
+    """The names in a key such as `y` or `values, indices`."""
+    tree = parse(key)
+    names = [variable(part) or "" for part in (tree.elts if isinstance(tree, ast.Tuple) else [tree])]
+    if not all(names) or set(names) <= {"_"}:
+        raise key.place.error(f"`{key}` is not a name. Use letters, digits and underscores, or names with commas.")
+    return names
+
+
+def callee(call: ast.Call, text: Text) -> tuple[str | None, str, bool]:
+    """The domain (None if none is written, "" for `onnx`), the name, and whether it is marked optional."""
+    parts = ast.unparse(call.func).split(".")
+    optional = parts[-1] == _OPTIONAL
+    *domain, name = parts[:-1] if optional else parts
+    if not all(part.isidentifier() for part in parts):
+        raise text.place.error(f"`{ast.unparse(call.func)}` cannot be called. Call an operator or a helper by name.")
+    written = ".".join(domain)
+    return "" if written in ("onnx", "ai.onnx") else written or None, name, optional
+
+
+def show(tree: ast.AST) -> str:
+    return ast.unparse(tree).replace(f".{_OPTIONAL}", "?")

@@ -1,0 +1,185 @@
+"""Checks a replacement: the matched nodes in ONNX Runtime against the new ones, plugins by their NumPy reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from ..comparison import FULL_PRECISION_TOLERANCE, Comparison, compare, tolerance
+from ..dtypes import is_float
+from ..errors import CheckError, Unsupported
+from ..graph import Model, Node, Tensor
+from ..graph.evaluate import evaluate
+from ..graph.folding import is_few
+from ..graph.model import by_level
+from ..sdk.registry import plugin_code
+from ..sizes import substitute, symbols
+from .finding import Match
+
+LARGE = 1 << 20
+"""Inputs of more elements than this are tried with a shorter first axis, and with fewer samples."""
+ELEMENT_LIMIT = 1 << 28
+# Small inputs show a wrong epsilon, and large ones a wrong bound. The largest would overflow 16-bit floats.
+_SPREADS = (3.0, 0.02, 50.0)
+# Sizes for the symbols, and one more than the largest integer input. Later tries suit graphs that the first does not.
+_TRIES = (((3, 5, 7, 11), 2), ((8,), 1), ((32,), 1))
+
+
+class Checker:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._seen: dict[Hashable, str | None] = {}
+
+    def check(self, match: Match) -> str | None:
+        """Returns why the match could not be checked, or None. Raises CheckError if its replacement is wrong."""
+        key = _kind(match)
+        if key not in self._seen:
+            try:
+                self._compare(Trial(match))
+                self._seen[key] = None
+            except Unsupported as error:
+                self._seen[key] = str(error)
+        return self._seen[key]
+
+    def _compare(self, trial: Trial) -> None:
+        problem = Unsupported("the matched nodes gave no finite result to compare")
+        for shapes, largest, is_shortened in trial.shapes():
+            try:
+                results = list(trial.results(shapes, largest))
+            except Unsupported as error:
+                problem = error
+                continue
+            wrong = next(((tensor, result) for tensor, result in results if result.difference), None)
+            if wrong and not is_shortened:
+                rule, place = trial.match.variant.rule, trial.match.variant.replacements[-1][2]
+                raise CheckError(
+                    f"{place}: the rule {rule.name} is wrong at {trial.match.anchor.label}. With its replacement, "
+                    f'"{wrong[0].name}" {wrong[1].difference}. Correct the fields that it gives, or add a condition '
+                    f"under `where`; --skip-rule {rule.name} turns it off."
+                )
+            if not wrong and any(result.compared for _, result in results):
+                return
+        raise problem
+
+
+class Trial:
+    """The two sides of a match, ready to run on the same inputs. Raises Unsupported if they cannot be."""
+
+    def __init__(self, match: Match) -> None:
+        self.match = match
+        self.model = match.draft.graph.model
+        self.old, self.new = list(match.draft.replaces.values()), list(match.draft.replaces)
+        for node in match.draft.nodes:
+            if node.plugin is None and node.domain:
+                raise Unsupported(
+                    f"{node.op} is a custom operator or comes from a compiled library, and has no reference"
+                )
+            if node.plugin is not None and not node.plugin.deterministic:
+                raise Unsupported(f"the outputs of {node.op} are random")
+        self.feeds: dict[Tensor, None] = {}
+        self.before = self._upstream(self.old)
+        self.after = [*self._upstream(match.draft.inputs), *match.draft.nodes]
+        tensors = [tensor for node in self.before for tensor in (*node.inputs, *node.outputs) if tensor]
+        slack = max([1.0, *(node.plugin.tolerance for node in match.draft.nodes if node.plugin)])
+        self.rounding = tolerance(tensor.dtype for tensor in tensors)
+        self.allowed = slack * self.rounding
+
+    def _upstream(self, tensors: Sequence[Tensor]) -> list[Node]:
+        """The matched nodes that compute `tensors`, and the shape arithmetic that feeds them."""
+        nodes: dict[Node, None] = {}
+        pending = list(tensors)
+        while pending:
+            tensor = pending.pop()
+            node = tensor.producer
+            if node is not None and node in self.match.nodes and tensor in self.old:
+                is_computed = True
+            else:
+                is_computed = (
+                    node is not None and not tensor.constant and (node in self.match.nodes or tensor.from_shapes)
+                )
+            if node is not None and is_computed:
+                pending += [] if node in nodes else node.needs()
+                nodes[node] = None
+            elif not tensor.constant and tensor.data is None:
+                self.feeds[tensor] = None
+        return sorted(nodes, key=lambda node: (node.graph is self.match.draft.graph, by_level(node)))
+
+    def shapes(self) -> Iterator[tuple[dict[Tensor, tuple[int, ...]], int, bool]]:
+        names = dict.fromkeys(name for t in self.feeds for size in t.spec.shape for name in sorted(symbols(size)))
+        for sizes, largest in _TRIES[: 3 if names else 2]:
+            chosen = dict(zip(names, cycle(sizes)))
+            shapes: dict[Tensor, Any] = {
+                t: tuple(substitute(size, chosen) for size in t.spec.shape) for t in self.feeds
+            }
+            if any(size < 0 for shape in shapes.values() for size in shape):
+                continue
+            count = sum(map(math.prod, shapes.values()))
+            if count > LARGE:
+                yield {t: (min(s[0], 2), *s[1:]) if s else s for t, s in shapes.items()}, largest, True
+            if count > ELEMENT_LIMIT:
+                raise Unsupported(f"its inputs have more than {ELEMENT_LIMIT:,} elements")
+            yield shapes, largest, False
+
+    def samples(self, shapes: dict[Tensor, tuple[int, ...]], largest: int) -> Iterator[dict[Tensor, np.ndarray]]:
+        random = np.random.default_rng(0)
+        is_large = sum(map(math.prod, shapes.values())) > LARGE
+        for spread in _SPREADS[: 1 if is_large else 3 if self.rounding == FULL_PRECISION_TOLERANCE else 2]:
+            feeds = {t: random_array(random, t.spec.dtype, shape, spread, largest) for t, shape in shapes.items()}
+            yield make_valid(self.model, self.after, feeds, random)
+
+    def results(self, shapes: dict[Tensor, tuple[int, ...]], largest: int) -> Iterator[tuple[Tensor, Comparison]]:
+        for feeds in self.samples(shapes, largest):
+            expected = evaluate(self.model, self.before, feeds, self.old)
+            actual = evaluate(self.model, self.after, feeds, self.new)
+            for tensor, wanted, got in zip(self.old, expected, actual, strict=True):
+                yield tensor, compare(wanted, got, self.allowed)
+
+
+def random_array(
+    random: np.random.Generator, dtype: np.dtype, shape: Sequence[int], spread: float, largest: int
+) -> np.ndarray:
+    if is_float(dtype):
+        return np.asarray(random.standard_normal(shape, np.float32) * spread).astype(dtype)
+    return np.asarray(random.integers(0, largest, shape)).astype(dtype)
+
+
+def make_valid(
+    model: Model, nodes: Sequence[Node], feeds: dict[Tensor, np.ndarray], random: np.random.Generator
+) -> dict[Tensor, np.ndarray]:
+    """Let each plugin that reads a feed directly put it in range."""
+    for at, node in enumerate(nodes):
+        if node.plugin is not None and node.plugin.constrains_inputs() and not feeds.keys().isdisjoint(node.inputs):
+            given = iter(evaluate(model, nodes[:at], feeds, list(filter(None, node.inputs))))
+            with plugin_code(node.plugin):
+                valid = node.plugin.sample(random, *(next(given) if tensor else None for tensor in node.inputs))
+            for tensor, array in zip(node.inputs, valid, strict=False):
+                if tensor is not None and tensor in feeds:
+                    feeds[tensor] = np.asarray(array, tensor.dtype)
+    return feeds
+
+
+def _kind(match: Match) -> Hashable:
+    """Matches are of one kind if they differ only in their names and in weights that go to the replacement unread."""
+    numbers: dict[Tensor, int] = {}
+    passed = set(match.draft.inputs)
+
+    def tensor_key(tensor: Tensor | None) -> Hashable:
+        if tensor is None or tensor in numbers:
+            return numbers.get(tensor)  # type: ignore[arg-type]
+        numbers[tensor] = len(numbers)
+        contents: Hashable = None
+        if tensor.constant and (tensor not in passed or tensor.spec.size == 1 or not is_float(tensor.dtype)):
+            contents = tensor.value.tobytes() if is_few(tensor) else tensor
+        return tensor.dtype, tensor.shape, contents
+
+    def node_key(node: Node) -> Hashable:
+        settings = [
+            (k, id(v) if isinstance(v, np.ndarray) and v.size > 1 else repr(v)) for k, v in node.attributes.items()
+        ]
+        return node.op, node if node.bodies else None, *settings, *map(tensor_key, (*node.inputs, *node.outputs))
+
+    return match.variant, *map(node_key, (*match.nodes, *match.draft.nodes))

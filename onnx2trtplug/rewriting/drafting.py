@@ -1,0 +1,192 @@
+"""Makes the nodes that a rule's `replace` section describes, apart from the graph, and works out their types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..dtypes import float32, int64, is_float
+from ..errors import Unsupported
+from ..graph import PLUGIN_DOMAIN, Graph, Node, Tensor, schemas
+from ..graph.infer import Inference
+from ..language import Variant, fields
+from ..language.expressions import Scope
+from ..language.templates import Call, Choice, Spread, Template
+from ..language.values import contents, describe
+from ..sdk.plugin import Plugin
+from ..sdk.registry import Creator, plugin_code
+from ..sizes import is_static
+
+_Kind = onnx.defs.OpSchema.AttrType
+
+
+class Draft:
+    """Raises Unsupported if the replacement cannot stand in for what was matched."""
+
+    def __init__(self, variant: Variant, scope: Scope, graph: Graph, inference: Inference) -> None:
+        self.variant = variant
+        self.graph = graph
+        self.nodes: list[Node] = []
+        self.constants: list[Tensor] = []
+        self.replaces: dict[Tensor, Tensor] = {}
+        """For each new tensor that stands in for one of the graph, that one."""
+        self._scope = scope
+        self._inference = inference
+        self._count = 0
+        for names, template, _ in variant.replacements:
+            self._line(names, template)
+        if not self.replaces:
+            raise Unsupported("the replacement gives none of the matched tensors")
+        own = {*self.constants, *(tensor for node in self.nodes for tensor in node.outputs)}
+        self.inputs = list(dict.fromkeys(t for node in self.nodes for t in node.inputs if t and t not in own))
+        """The graph's own tensors that the new nodes read."""
+
+    def _line(self, names: tuple[str, ...], template: Template) -> None:
+        scope = self._scope
+        olds = [scope.values.get(name) if name in self.variant.matched else None for name in names]
+        result = self._value(template, len(names))
+        if not isinstance(result, Node):
+            if olds[0] is None:
+                scope.local[names[0]] = result
+                return
+            source = self._tensor(result, olds[0].dtype)
+            result = self._add(Node("Identity", [source], [self._new_tensor()]))
+        for name, old, new in zip(names, olds, result.outputs, strict=False):
+            assert new is not None
+            scope.local[name] = new
+            if isinstance(old, Tensor):
+                if old.producer not in scope.nodes or old in self.replaces.values():
+                    raise Unsupported(f"`{name}` is not computed by the matched nodes")
+                _require_same_type(name, old, new)
+                self.replaces[new] = old
+
+    def _value(self, template: Template, outputs: int = 1) -> Any:
+        if isinstance(template, Choice):
+            return self._value(template.first if template.test(self._scope) else template.second, outputs)
+        return self._call(template, outputs) if isinstance(template, Call) else template(self._scope)
+
+    def _argument(self, template: Template) -> Any:
+        value = self._value(template)
+        return value.output if isinstance(value, Node) else value
+
+    def _call(self, call: Call, outputs: int) -> Node:
+        inputs: list[Any] = []
+        for part in call.inputs:
+            inputs += contents(part.items(self._scope)) or [] if isinstance(part, Spread) else [self._argument(part)]
+        settings = {name: self._argument(part) for name, part in call.settings}
+        if call.target is None and not call.domain and call.op in schemas.operator_names():
+            return self._standard_node(call, inputs, settings, outputs)
+        floats = next((t.dtype for t in inputs if isinstance(t, Tensor) and is_float(t.dtype)), float32)
+        tensors = _trimmed([self._tensor(v, floats if _holds_floats(v) else None) for v in inputs])
+        try:
+            if isinstance(call.target, type):
+                return self._plugin_node(fields.make_plugin(call.target, settings), tensors)
+            if isinstance(call.target, Creator):
+                attributes, domain = fields.creator_attributes(call.target, settings), PLUGIN_DOMAIN
+            else:
+                attributes, domain = {k: contents(v) for k, v in settings.items() if v is not None}, call.domain
+        except fields.FieldError as error:
+            if self.variant.rule.is_builtin:
+                raise Unsupported(str(error).removesuffix(".")) from error
+            raise call.place.error(f"{error} Correct it, or add a condition under `where`.") from error
+        node = Node(call.op, tensors, [self._new_tensor() for _ in range(outputs)], attributes, domain=domain)
+        self.nodes.append(node)
+        return node
+
+    def _plugin_node(self, plugin: Plugin, inputs: list[Tensor | None]) -> Node:
+        node = Node.for_plugin(plugin, inputs, (), "")
+        try:
+            with plugin_code(plugin):
+                specs = plugin.output_specs(node.input_specs())
+        except Unsupported as error:
+            raise Unsupported(f"{plugin.name} cannot be used: {error}") from error
+        node.outputs = [self._new_tensor(spec.dtype, spec.shape) for spec in specs]
+        self.nodes.append(node)
+        return node
+
+    def _standard_node(self, call: Call, inputs: list[Any], settings: dict[str, Any], outputs: int) -> Node:
+        """Each value becomes an attribute or an input, as the model's opset has it."""
+        opset = self.graph.model.opset
+        own, latest = schemas.schema(call.op, opset), schemas.schema(call.op)
+        if own is None or latest is None:
+            raise Unsupported(f"opset {opset} has no {call.op}; export the model with a later one")
+        if not own.variadic:
+            if len(inputs) > len(latest.inputs):
+                raise call.place.error(f"{call.op} has only the inputs {', '.join(latest.inputs)}.")
+            settings |= zip(schemas.input_names(call.op, opset), inputs, strict=False)
+            settings = {schemas.name_in_opset(call.op, name, opset): value for name, value in settings.items()}
+            inputs = [settings.pop(name, None) for name in own.inputs]
+        kinds = [own.input_types[min(at, len(own.inputs) - 1)] for at in range(len(inputs))]
+        types = {kind: value.dtype for kind, value in zip(kinds, inputs, strict=True) if isinstance(value, Tensor)}
+        types |= {"tensor(int64)": int64, "tensor(float)": float32}
+        attributes = {}
+        for name, value in settings.items():
+            if value is not None and name in own.attributes:
+                attributes[name] = _attribute(value, own.attributes[name].type)
+            elif value is not None and value != schemas.earlier_behaviour(call.op, name, opset, latest):
+                raise Unsupported(f"{call.op} has no `{name}` in opset {opset}; export the model with a later one")
+        if missing := own.required - attributes.keys():
+            raise call.place.error(f"{call.op} needs the attribute `{min(missing)}`. Add it.")
+        tensors = _trimmed([self._tensor(value, types.get(kind)) for kind, value in zip(kinds, inputs, strict=True)])
+        node = self._add(Node(call.op, tensors, [self._new_tensor() for _ in range(outputs)], attributes))
+        if node.output.dtype is None and all(tensor.dtype is not None for tensor in tensors if tensor):
+            raise Unsupported(f"{call.op} is not valid for the inputs {[str(t.dtype) for t in tensors if t]}")
+        return node
+
+    def _add(self, node: Node) -> Node:
+        self._inference.node(node)
+        self.nodes.append(node)
+        return node
+
+    def _new_tensor(self, dtype: np.dtype | None = None, shape: Any = None) -> Tensor:
+        self._count += 1
+        return Tensor(self.graph, f"<new {self._count}>", dtype, shape)
+
+    def _tensor(self, value: Any, dtype: np.dtype | None) -> Tensor | None:
+        """Numbers and lists become constants of `dtype`; an array keeps its own type."""
+        if value is None or isinstance(value, Tensor):
+            return value
+        array = np.asarray(value)
+        if array.dtype.kind in "OU":
+            raise Unsupported(f"{describe(value)} is not a constant number")
+        if not isinstance(value, np.ndarray):
+            array = array.astype(dtype if dtype is not None else float32 if array.dtype.kind == "f" else array.dtype)
+        tensor = self._new_tensor(array.dtype, array.shape)
+        tensor.data = array
+        tensor.constant = tensor.from_shapes = True
+        self.constants.append(tensor)
+        return tensor
+
+
+def _holds_floats(value: Any) -> bool:
+    return isinstance(value, float) or (isinstance(value, list) and any(map(_holds_floats, value)))
+
+
+def _trimmed(tensors: list[Tensor | None]) -> list[Tensor | None]:
+    while tensors and tensors[-1] is None:
+        tensors.pop()
+    return tensors
+
+
+def _attribute(value: Any, kind: Any) -> Any:
+    if kind == _Kind.TENSOR:
+        return value.value if isinstance(value, Tensor) else np.atleast_1d(value)
+    if isinstance(value, np.dtype) or (kind == _Kind.INT and isinstance(value, str)):
+        return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value))
+    array = np.asarray(contents(value))
+    if array.dtype.kind == "O":
+        raise Unsupported(f"an attribute cannot be {describe(value)}, which is known only at run time")
+    if kind in (_Kind.INT, _Kind.INTS, _Kind.FLOAT, _Kind.FLOATS):
+        array = array.astype(int if kind in (_Kind.INT, _Kind.INTS) else float)
+    return array.item() if kind in (_Kind.INT, _Kind.FLOAT, _Kind.STRING) else array.reshape(-1).tolist()
+
+
+def _require_same_type(name: str, old: Tensor, new: Tensor) -> None:
+    differs = old.dtype is not None and new.dtype is not None and old.dtype != new.dtype
+    if old.shape is not None and new.shape is not None and old.shape != new.shape:
+        sizes = zip(old.shape, new.shape, strict=False)
+        differs |= len(old.shape) != len(new.shape) or any(is_static(a, b) and a != b for a, b in sizes)
+    if differs:
+        raise Unsupported(f"the replacement makes `{name}` {new.type_text}, but in the model it is {old.type_text}")

@@ -1,0 +1,113 @@
+"""Finds a match at one node: the pattern holds, the replacement can be made, and it is worth making."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Unsupported
+from ..graph import Node, Tensor
+from ..graph.infer import Inference
+from ..language import Variant
+from ..language.expressions import Scope, is_read_outside
+from .drafting import Draft
+from .matcher import Miss, Search
+from .neighbours import Neighbours
+
+
+@dataclass(eq=False)
+class Match:
+    variant: Variant
+    anchor: Node
+    nodes: Collection[Node]
+    removed: list[Node]
+    """Those of `nodes` that nothing needs once the replacement is in."""
+    values: dict[str, Any]
+    draft: Draft
+
+
+@dataclass
+class Outcome:
+    match: Match | None = None
+    declined: str | None = None
+    """Why the graph is left alone although the pattern and its conditions held."""
+    miss: Miss | None = None
+
+
+def find(
+    variant: Variant, anchor: Node, neighbours: Neighbours, inference: Inference, explain: bool = False
+) -> Outcome:
+    """The first way of matching that leaves no inner tensor to be computed twice.
+
+    Failing that, the first in which the nodes that must stay, because others read them, are fewer than those that go.
+    """
+    outcome = Outcome()
+
+    def accept(scope: Scope) -> bool:
+        try:
+            draft = Draft(variant, scope, neighbours.graph, inference)
+            _refuse_cycle(draft)
+        except Unsupported as error:
+            outcome.declined = outcome.declined or str(error)
+            return False
+        nodes, replaced = scope.nodes, set(draft.replaces.values())
+        inner = [tensor for node in nodes for tensor in node.outputs if tensor and tensor not in replaced]
+        shared = [tensor for tensor in inner if is_read_outside(tensor, nodes)]
+        context = _needed_for([*draft.inputs, *(tensor for tensor in shared if tensor.from_shapes)], nodes, replaced)
+        kept = _needed_for(shared, nodes, replaced) - context
+        removed = [node for node in nodes if node not in kept and node not in context]
+        if len(kept) >= len(removed):
+            read = next((tensor for tensor in shared if tensor.producer in kept), None)
+            why = f'"{read.name}" is also read outside the match' if read else "it would remove no node"
+            outcome.declined = outcome.declined or why
+        elif not kept or outcome.match is None:
+            outcome.match = Match(variant, anchor, nodes, removed, dict(scope.values), draft)
+        return not kept and bool(removed)
+
+    search = Search(variant, anchor, neighbours, explain)
+    search.run(accept)
+    outcome.miss = search.miss
+    return outcome
+
+
+def is_still_possible(match: Match) -> bool:
+    """Whether a match that was found earlier has survived the replacements made since."""
+    draft = match.draft
+    if any(node.graph is None for node in match.nodes) or any(
+        t.producer not in match.nodes for t in draft.replaces.values()
+    ):
+        return False
+    if not all(t.producer or t in t.graph.initializers or t in t.graph.inputs for t in draft.inputs):
+        return False
+    try:
+        _refuse_cycle(draft)
+    except Unsupported:
+        return False
+    return True
+
+
+def _needed_for(tensors: Iterable[Tensor], nodes: Collection[Node], replaced: Collection[Tensor]) -> set[Node]:
+    needed: set[Node] = set()
+    pending = list(tensors)
+    while pending:
+        tensor = pending.pop()
+        if (node := tensor.producer) is not None and node in nodes and node not in needed and tensor not in replaced:
+            needed.add(node)
+            pending += node.needs()
+    return needed
+
+
+def _refuse_cycle(draft: Draft) -> None:
+    """No input of the new nodes may depend on what they compute. Levels keep the walk to the nodes in between."""
+    replaced = set(draft.replaces.values())
+    earliest = min(tensor.producer.level for tensor in replaced if tensor.producer)
+    seen: set[Node] = set()
+    pending = list(draft.inputs)
+    while pending:
+        if (tensor := pending.pop()) in replaced:
+            raise Unsupported(f'the replacement would depend on its own output "{tensor.name}"')
+        node = tensor.producer
+        if node is not None and node.graph is draft.graph and node.level >= earliest and node not in seen:
+            seen.add(node)
+            pending += node.needs()

@@ -1,0 +1,114 @@
+"""Lines a node's inputs and attributes up with a pattern's, whatever opset the node is written in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import Unsupported
+from ..graph import Node, Tensor, schemas
+from ..language.patterns import Anything, Each, Literal, Name, Operator, Pattern
+from ..language.values import contents, describe, equal
+
+Pair = tuple[Pattern, Any]
+
+# These repeat what the inputs already say, or do not change the result.
+_REDUNDANT = {"kernel_shape": ("Conv", "ConvTranspose")}
+
+
+def line_up(pattern: Operator, node: Node, opset: int) -> list[Pair]:
+    """What each part of `pattern` must match. Raises Unsupported if the node has something that it does not allow."""
+    latest, own = (None, None) if node.domain else (schemas.schema(node.op), schemas.schema(node.op, opset))
+    pairs: list[Pair] = []
+    named = set()
+    for name, part in pattern.settings:
+        named.add(schemas.name_in_opset(node.op, name, opset) if own else name)
+        pairs.append(_pair(part, name, _setting(node, name, opset, latest), node))
+
+    inputs = node.inputs
+    star = next((at for at, part in enumerate(pattern.inputs) if type(part) is Each), None)
+    if star is not None:
+        end = len(inputs) - (len(pattern.inputs) - star - 1)
+        if end <= star and (end < star or type(pattern.inputs[star].pattern) is not Anything):  # type: ignore[union-attr]
+            raise Unsupported(f"it has only {len(inputs)} inputs")
+        pairs += zip(pattern.inputs, [*inputs[:star], inputs[star:end], *inputs[end:]], strict=True)
+    elif latest is None or own is None or latest.variadic:
+        pairs += [(part, inputs[at] if at < len(inputs) else None) for at, part in enumerate(pattern.inputs)]
+        if any(inputs[len(pattern.inputs) :]):
+            raise Unsupported(f"it has {len(inputs)} inputs, not {len(pattern.inputs)}")
+    else:
+        for part, name in zip(pattern.inputs, schemas.input_names(node.op, opset), strict=False):
+            named.add(name)
+            pairs.append(_pair(part, name, schemas.setting(node, name, opset), node))
+        for name, tensor in zip(own.inputs, inputs, strict=False):
+            if tensor is not None and name not in named and not pattern.any_settings and not _is_neutral(name, tensor):
+                raise Unsupported(f"it has the input `{name}`, which the pattern leaves out")
+    if not pattern.any_settings:
+        _require_defaults(node, named, latest, own)
+    return pairs
+
+
+def _setting(node: Node, name: str, opset: int, latest: schemas.Schema | None) -> Any:
+    found = schemas.setting(node, name, opset)
+    if found is not None or latest is None:
+        return found
+    shape = node.inputs[0].shape if node.inputs and node.inputs[0] else None
+    if shape is not None and name == "perm":
+        return list(range(len(shape)))[::-1]
+    if shape is not None and name in schemas.UNIFORM_DEFAULTS and name in latest.attributes:
+        return [schemas.UNIFORM_DEFAULTS[name]] * (len(shape) - 2) * (2 if name == "pads" else 1)
+    return schemas.earlier_behaviour(node.op, name, opset, latest)
+
+
+def _pair(part: Pattern, name: str, value: Any, node: Node) -> Pair:
+    if name in ("axis", "axes") and value is not None and type(part) in (Literal, Name):
+        counted_in = node.outputs[0] if node.op == "Unsqueeze" else node.inputs[0] if node.inputs else None
+        if counted_in is not None and counted_in.shape is not None and not node.domain and node.op != "OneHot":
+            return part, Axes(value, len(counted_in.shape), ordered=node.op in ("Slice", "Pad", "Resize"))
+    return part, value
+
+
+class Axes:
+    """An axis or axes of a tensor whose rank is known, so that -1 and the last axis's number are the same."""
+
+    __slots__ = ("ordered", "rank", "value")
+
+    def __init__(self, value: Any, rank: int, ordered: bool) -> None:
+        self.value = value
+        self.rank = rank
+        self.ordered = ordered
+
+    def equals(self, other: Any) -> bool:
+        return other is self.value or (other is not None and self._normal(other) == self._normal(self.value))
+
+    def _normal(self, axes: Any) -> list[Any]:
+        axes = contents(axes)
+        listed = [a + self.rank if type(a) is int and a < 0 else a for a in (axes if type(axes) is list else [axes])]
+        return listed if self.ordered or len(listed) == 1 else sorted(listed, key=str)
+
+
+def _is_neutral(name: str, tensor: Tensor) -> bool:
+    """An optional input that says the same as leaving it out: an empty one, or steps of 1."""
+    if name in ("roi", "scales", "sizes", "axes") and tensor.shape == (0,):
+        return True
+    return name == "steps" and tensor.constant and bool(np.all(tensor.value == 1))
+
+
+def _require_defaults(node: Node, named: set[str], latest: schemas.Schema | None, own: schemas.Schema | None) -> None:
+    """A pattern that does not mention an attribute means its default in today's ONNX."""
+    if latest is None or own is None:
+        if extra := [name for name in node.attributes if name not in named]:
+            raise Unsupported(f"it has the attribute `{extra[0]}`, which the pattern leaves out")
+        return
+    assert node.graph is not None
+    earlier = schemas.changed_defaults(node.op, node.graph.model.opset)
+    for name, value in (earlier | node.attributes if earlier else node.attributes).items():
+        if name in named or name in latest.required or node.op in _REDUNDANT.get(name, ()):
+            continue
+        if name in schemas.UNIFORM_DEFAULTS and name not in latest.defaults and name not in latest.inputs[:2]:
+            is_default = all(item == schemas.UNIFORM_DEFAULTS[name] for item in value)
+        else:
+            is_default = equal(value, latest.defaults.get(name, own.defaults.get(name)))
+        if not is_default:
+            raise Unsupported(f"its `{name}` is {describe(value)}; a pattern that leaves it out means the default")

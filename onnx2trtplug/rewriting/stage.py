@@ -1,0 +1,141 @@
+"""Runs the rules over a model."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from ..graph import Graph, Model, Node
+from ..graph.infer import Inference
+from ..language import Rule, Variant
+from ..language.patterns import NODE_LIMIT, Alternatives, Operator, Pattern, first_operators, parts
+from ..sdk.registry import Registry
+from .adoption import adopt, complete, custom_operators
+from .applying import apply
+from .checking import Checker
+from .finding import Match, find, is_still_possible
+from .neighbours import Neighbours
+from .records import Declined, Replaced, Rewrite
+
+_FRAMES_PER_NODE = 16
+
+
+def rewrite_graph(
+    model: Model,
+    rules: Sequence[Rule],
+    registry: Registry,
+    check: bool = True,
+    before_each: Callable[[Match], None] = lambda match: None,
+) -> Rewrite:
+    """Infer the model's types, and replace every match. With `check`, a replacement that differs is a CheckError."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), NODE_LIMIT * _FRAMES_PER_NODE))
+    record = Rewrite(_node_count(model), matches={rule.name: 0 for rule in rules})
+    adopted = adopt(model, registry, record, spare=custom_operators(rules))
+    rewriter = _Rewriter(model, rules, record, Checker(model) if check else None, before_each)
+    while True:
+        # A replacement can reveal the type of a custom node's output, on which matches further on depend.
+        rewriter.inference.graph(model.graph)
+        learned = [rewriter.run(graph) for graph in model.graph.walk()]
+        if not any(learned):
+            adopted += (late := adopt(model, registry, record, spare=set()))
+            if not late:
+                break
+    complete(node for node in adopted if node.graph is not None)
+    record.declined += [declined for node, declined in rewriter.declined.items() if node[0].graph is not None]
+    if overridable := [tensor for tensor in model.graph.inputs if tensor.data is not None]:
+        record.notes.append(
+            f'{len(overridable)} initializers, such as "{overridable[0].name}", are also graph inputs, so no rule '
+            "relied on their values. Export with keep_initializers_as_inputs=False to let rules read them."
+        )
+    record.nodes_after = _node_count(model)
+    return record
+
+
+class _Rewriter:
+    def __init__(
+        self,
+        model: Model,
+        rules: Sequence[Rule],
+        record: Rewrite,
+        checker: Checker | None,
+        before_each: Callable[[Match], None],
+    ) -> None:
+        self.rules = rules
+        self.record = record
+        self.checker = checker
+        self.before_each = before_each
+        self.inference = Inference(model)
+        self.declined: dict[tuple[Node, Rule], Declined] = {}
+
+    def run(self, graph: Graph) -> bool:
+        """Returns whether a replacement revealed a type. New nodes are never matched, so this ends."""
+        starts = _variants_by_start(self.rules, {node.op for node in graph.nodes})
+        pending = [
+            (node, v) for node in reversed(graph.sorted_nodes()) if not node.origin for v in starts.get(node.op, ())
+        ]
+        learned = False
+        while pending:
+            matches, pending = self._find_all(graph, pending)
+            # Priority, then size, then the earlier node, then the rule's name: never the order of the files.
+            matches.sort(
+                key=lambda m: (-m.variant.rule.file.priority, -len(m.removed), m.anchor.level, m.variant.rule.name)
+            )
+            for match in matches:
+                if is_still_possible(match):
+                    learned |= self._replace(match)
+                else:
+                    pending.append((match.anchor, match.variant))
+            pending = sorted((entry for entry in pending if entry[0].graph), key=lambda entry: -entry[0].level)
+        return learned
+
+    def _find_all(
+        self, graph: Graph, starts: list[tuple[Node, Variant]]
+    ) -> tuple[list[Match], list[tuple[Node, Variant]]]:
+        """The matches, and the starts that wait because they lie inside a larger match of the same rule."""
+        neighbours = Neighbours(graph)
+        matches, waiting = [], []
+        covered: dict[Rule, set[Node]] = {rule: set() for rule in self.rules}
+        for node, variant in starts:
+            rule = variant.rule
+            if node in covered[rule]:
+                waiting.append((node, variant))
+                continue
+            outcome = find(variant, node, neighbours, self.inference)
+            if outcome.match:
+                matches.append(outcome.match)
+                covered[rule].update(inner for inner in outcome.match.removed if inner is not node)
+            elif outcome.declined:
+                self.declined.setdefault((node, rule), Declined(rule.name, node.label, outcome.declined))
+        return matches, waiting
+
+    def _replace(self, match: Match) -> bool:
+        self.before_each(match)
+        unchecked = self.checker.check(match) if self.checker else "checks are off"
+        learned = apply(match)
+        name, draft = match.variant.rule.name, match.draft
+        self.record.matches[name] += 1
+        self.record.replaced.append(
+            Replaced(name, list(draft.replaces.values()), match.removed, draft.nodes, unchecked)
+        )
+        return learned
+
+
+def _variants_by_start(rules: Sequence[Rule], present: set[str]) -> dict[str, list[Variant]]:
+    """By operator, the variants that can start there. One that needs an operator that the graph lacks is left out."""
+
+    @cache
+    def is_possible(pattern: Pattern) -> bool:
+        if isinstance(pattern, Alternatives):
+            return any(map(is_possible, pattern.options))
+        return (not isinstance(pattern, Operator) or pattern.op in present) and all(map(is_possible, parts(pattern)))
+
+    starts: dict[str, list[Variant]] = {}
+    for variant in (variant for rule in rules for variant in rule.variants if all(map(is_possible, variant.roots))):
+        for op in {first.op for first in first_operators(variant.roots[0]) if is_possible(first)}:
+            starts.setdefault(op, []).append(variant)
+    return starts
+
+
+def _node_count(model: Model) -> int:
+    return sum(len(graph.nodes) for graph in model.graph.walk())
