@@ -1,0 +1,199 @@
+"""A chain of fully connected layers with Relu, whose hidden activations stay in registers."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx2trtplug.sdk import (
+    FLOATS,
+    Array,
+    Buffer,
+    Dim,
+    Field,
+    Int8Form,
+    Launcher,
+    Plugin,
+    Scales,
+    Spec,
+    cdiv,
+    float32,
+    int8,
+    kernel,
+    require,
+    static,
+    tl,
+)
+
+from ._layers import Layer, accumulate, activate, activated, affine, linear, power_of_two, require_scales, zero_sums
+
+BIAS_STAGES = None
+
+
+@kernel
+def load_rows(x: tl.tensor, row: tl.tensor, column: tl.tensor, rows: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    return tl.load(x + row[:, None] * WIDTH + column[None, :], (row < rows)[:, None] & (column < WIDTH)[None, :], 0)
+
+
+@kernel
+def fused_layers(
+    x: tl.tensor,
+    y: tl.tensor,
+    front: tl.tensor,
+    middle: tl.tensor,
+    tail: tl.tensor,
+    rows: tl.tensor,
+    INPUTS: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    FRONT_DEPTH: tl.constexpr,
+    DEPTH: tl.constexpr,
+    TAIL_WIDTHS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    STEP: tl.constexpr,
+) -> None:
+    """`middle` sums over its DEPTH inputs STEP at a time, so the `front` layer's wide result is never whole."""
+    dtype: tl.constexpr = x.dtype.element_ty
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    if front is not None:
+        features = load_rows(x, row, tl.arange(0, FRONT_DEPTH), rows, INPUTS)
+    sums = zero_sums(x, ROWS, COLUMNS)
+    for start in tl.range(0, DEPTH, STEP, num_stages=BIAS_STAGES):
+        part = start + tl.arange(0, STEP)
+        hidden = (
+            load_rows(x, row, part, rows, INPUTS) if front is None else activate(linear(features, front, part), dtype)
+        )
+        sums = accumulate(sums, hidden, middle[0] + start, column, DEPTH)
+    values = activate(affine(sums, middle, column), dtype)
+    for index in tl.static_range(len(TAIL_WIDTHS)):
+        column = tl.arange(0, TAIL_WIDTHS[index])
+        values = activate(linear(values, tail[index], column), dtype)
+    tl.store(y + row[:, None] * OUTPUTS + column[None, :], values, (row < rows)[:, None] & (column < OUTPUTS)[None, :])
+
+
+class Tile(NamedTuple):
+    rows: int
+    step: int
+    warps: int
+    stages: int
+
+
+def tiles(run: Launcher, dtype: np.dtype, rows: Dim) -> list[tuple[Dim, Tile]]:
+    """Each tile with the condition under which it is used."""
+    if dtype == float32:
+        return [(1, Tile(64, 32, 4, 2))]
+    if run.shared_memory < 160 * 1024:
+        return [(1, Tile(64, 64 // dtype.itemsize, 4, 3))]
+    return [(rows <= 8192, Tile(64, 64, 4, 3)), (rows > 8192, Tile(128, 64, 8, 3))]
+
+
+def launch_group(run: Launcher, x: Buffer, layers: list[Layer]) -> tuple[Buffer, list[Layer]]:
+    """Launch as many of `layers` as one kernel can hold. Gives its result, and the layers that are left."""
+    rows, inputs, dtype = x.shape[0], static(x.shape[1], "the width of x"), x.dtype
+    least = max(16, 32 // dtype.itemsize)  # the depth of one matrix instruction
+    widest, largest = (64, 64 * 64) if dtype == float32 else (256, 256 * 128)
+    first, *left = layers
+    # With several blocks of columns, each would compute the front layer again.
+    has_front = inputs <= 64 and bool(left) and left[0].outputs <= widest
+    middle = left.pop(0) if has_front else first
+    widths = [min(power_of_two(middle.outputs, least), widest)]
+    tail = []
+    while left and max(middle.outputs, width := power_of_two(left[0].outputs, least)) <= widest:
+        if widths[-1] * width > largest:
+            break
+        tail.append(left.pop(0))
+        widths.append(width)
+
+    outputs, blocks = [middle, *tail][-1].outputs, -(-middle.outputs // widths[0])
+    front_depth, depth = power_of_two(inputs, least), -(-middle.weight.shape[1] // 128) * 128
+    y = run.workspace(dtype, rows, outputs) if left else run.outputs[0]
+    packed = (
+        first.pack(run, dtype, depth, front_depth) if has_front else None,
+        middle.pack(run, dtype, blocks * widths[0], depth),
+        tuple(
+            layer.pack(run, dtype, after, before) for layer, (before, after) in zip(tail, pairwise(widths), strict=True)
+        ),
+    )
+    for condition, tile in tiles(run, dtype, rows):
+        run(
+            fused_layers, (cdiv(rows, tile.rows), blocks), x, y, *packed, rows,
+            INPUTS=inputs, OUTPUTS=outputs, FRONT_DEPTH=front_depth, DEPTH=depth, TAIL_WIDTHS=widths[1:],
+            ROWS=tile.rows, COLUMNS=widths[0], STEP=tile.step,
+            num_warps=tile.warps, num_stages=tile.stages, when=condition,
+        )  # fmt: skip
+    return y, left
+
+
+class BottomMlp(Plugin):
+    """Fully connected layers, each followed by Relu, as at the bottom of a DLRM.
+
+    Inputs: `x` [B, C] or [B, C, 1, 1], then a constant weight [outputs, inputs] and bias [outputs] for each layer. With
+    `x` alone, three layers come from the fields. The output is [B, outputs] or [B, outputs, 1, 1], of the type of `x`.
+
+    Every layer, the last included, is `h = relu(W h + b)`. `x` is fp32, fp16, bf16 or INT8. In INT8 a layer gives
+    `round(clamp((sum * input scale * weight scale + b) / output scale, 0, 127))`.
+
+    Any widths and any number of layers work. In 16 or 8 bits the chain is one kernel if there are at most 64 inputs,
+    the second layer is at most 256 wide and the later ones at most 128; the first may have any width.
+    """
+
+    name = "DLRM_BOTTOM_MLP_TRT"
+
+    inputChannels: int | None = Field(None, gt=0, description="The width of `x`; checked if given.")
+    weights0: Array | None = Field(None, description="The first layer's weights, row-major [outputs, inputs].")
+    weights1: Array | None = Field(None, description="The second layer's weights.")
+    weights2: Array | None = Field(None, description="The third layer's weights.")
+    biases0: Array | None = Field(None, description="The first layer's bias.")
+    biases1: Array | None = Field(None, description="The second layer's bias.")
+    biases2: Array | None = Field(None, description="The third layer's bias.")
+    dynamicRange0: float | None = Field(None, description="INT8: 127 times the scale of the first layer's result.")
+    dynamicRange1: float | None = Field(None, description="INT8: 127 times the scale of the second layer's result.")
+    scales: list[float] = Field(
+        [], description="INT8: the scales of `x` and of each layer's result. A calibration cache fills this in."
+    )
+
+    def _layers(self, x: Spec | np.ndarray, values: Sequence[np.ndarray]) -> list[Layer]:
+        """Weights from inputs get a scale per output, like Q/DQ; weights from fields one per layer, like MLPerf."""
+        fields = [self.weights0, self.biases0, self.weights1, self.biases1, self.weights2, self.biases2]
+        arrays = list(values) or [array for array in fields if array is not None]
+        require(len(arrays) % 2 == 0 if values else len(arrays) == 6, "each layer needs a weight and a bias")
+        layers, width = [], static(x.shape[1], "the width of x")
+        require(self.inputChannels in (None, width), f"x is {width} wide, but inputChannels is {self.inputChannels}")
+        for index, (weight, bias) in enumerate(zip(arrays[::2], arrays[1::2], strict=True)):
+            fits = weight.shape in ((bias.size, width), (bias.size * width,)) and weight.size
+            require(fits, f"layer {index} has {width} inputs and {bias.size} biases, but weights {list(weight.shape)}")
+            layers.append(Layer(weight.reshape(bias.size, width), bias.astype(float32).ravel()))
+            width = bias.size
+        if x.dtype != int8:
+            return layers
+        usable = len(self.scales) == len(layers) + 1 and all(0 < scale < np.inf for scale in self.scales)
+        require(usable, f"INT8 needs {len(layers) + 1} positive scales: those of x and of each layer's result")
+        return [layer.quantized(*self.scales[at : at + 2], bool(values)) for at, layer in enumerate(layers)]
+
+    def outputs(self, x: Spec, *weights: Spec) -> Spec:
+        x.expect("x", (*FLOATS, int8))
+        require(x.rank >= 2 and x.shape[2:] in ((), (1, 1)), f"x is {x}, not [B, C] or [B, C, 1, 1]")
+        layers = self._layers(x, [weight.value for weight in weights])
+        return Spec(x.dtype, (x.shape[0], layers[-1].outputs, *x.shape[2:]))
+
+    def launch(self, run: Launcher, x: Buffer, *weights: Buffer) -> None:
+        layers = self._layers(x, [weight.value for weight in weights])
+        while layers:
+            x, layers = launch_group(run, x, layers)
+
+    def reference(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+        values = x.reshape(x.shape[:2]).astype(np.float64)
+        for layer in self._layers(x, weights):
+            values = activated(layer.affine(values @ layer.weight.astype(np.float64).T), x.dtype)
+        return values.reshape(values.shape + x.shape[2:])
+
+    def int8(self, scales: Scales, x: Spec, *weights: Spec) -> Int8Form:
+        if weights:
+            hidden = {f"hidden{index}": scales.inner.get(f"hidden{index}") for index in range(len(weights) // 2 - 1)}
+        else:
+            hidden = {name: (getattr(self, name) or 0) / 127 for name in ("dynamicRange0", "dynamicRange1")}
+        chain = {"x": scales.inputs[0], **hidden, "y": scales.outputs[0]}
+        require_scales(chain)
+        return Int8Form(self.model_copy(update={"scales": list(chain.values())}), [0], [0], standalone=True)

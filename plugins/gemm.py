@@ -1,0 +1,260 @@
+"""A matrix product with a weight, for any sizes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx2trtplug.sdk import (
+    FLOATS,
+    Array,
+    Buffer,
+    Dim,
+    Field,
+    Launcher,
+    Plugin,
+    Spec,
+    cdiv,
+    float32,
+    kernel,
+    minimum,
+    product,
+    require,
+    static,
+    tl,
+)
+
+GROUP = 8
+"""Tiles are taken in bands of this many tile rows, so that those in flight share their operands in the L2 cache."""
+
+
+@kernel
+def tile_origin(
+    tile: tl.tensor, rows: tl.tensor, N: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+) -> tl.tensor:
+    band_size: tl.constexpr = GROUP * ((N + COLUMNS - 1) // COLUMNS)
+    first = tile // band_size * GROUP
+    height = tl.minimum(tl.cast((rows + ROWS - 1) // ROWS, tl.int32) - first, GROUP)
+    return first + tile % band_size % height, tile % band_size // height
+
+
+@kernel
+def gemm(
+    x: tl.tensor,
+    w: tl.tensor,
+    y: tl.tensor,
+    rows: tl.tensor,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    PITCH: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
+    PRECISION: tl.constexpr,
+    SHARE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    STEP: tl.constexpr,
+) -> None:
+    """The second axis of the grid splits K into shares, each with a matrix of its own in `y`."""
+    down, across = tile_origin(tl.program_id(0), rows, N, ROWS, COLUMNS)
+    row = down.to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    column = across.to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
+    k = tl.program_id(1).to(tl.int64) * SHARE + tl.arange(0, STEP)
+    left = x + row[:, None] * K + k[None, :]
+    right = w + (column[None, :] * PITCH + k[:, None] if TRANSPOSED else k[:, None] * PITCH + column[None, :])
+    sums = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for start in range(0, SHARE, STEP):
+        in_left, in_right = (row < rows)[:, None], (column < (N if TRANSPOSED else PITCH))[None, :]
+        if K % SHARE:
+            inside = k.to(tl.int32) < K - start
+            in_left, in_right = in_left & inside[None, :], in_right & inside[:, None]
+        sums = tl.dot(tl.load(left, in_left, 0.0), tl.load(right, in_right, 0.0), sums, input_precision=PRECISION)
+        left += STEP
+        right += STEP if TRANSPOSED else STEP * PITCH
+    y += (tl.program_id(1).to(tl.int64) * rows + row[:, None]) * N + column[None, :]
+    tl.store(y, sums, (row < rows)[:, None] & (column < N)[None, :])
+
+
+@kernel
+def gemm_by_descriptors(
+    x: tl.tensor,
+    w: tl.tensor,
+    y: tl.tensor,
+    rows: tl.tensor,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    PITCH: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
+    PRECISION: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    STEP: tl.constexpr,
+    STORE: tl.constexpr,
+) -> None:
+    """For the copy engine of SM 9.0 and later. A program loads its next tile's operands while it stores this one."""
+    left = tl.make_tensor_descriptor(x, [rows, K], [K, 1], [ROWS, STEP])
+    if TRANSPOSED:
+        right = tl.make_tensor_descriptor(w, [N, K], [PITCH, 1], [COLUMNS, STEP])
+    else:
+        right = tl.make_tensor_descriptor(w, [K, N], [PITCH, 1], [STEP, COLUMNS])
+    if STORE:
+        result = tl.make_tensor_descriptor(y, [rows, N], [N, 1], [ROWS, COLUMNS // STORE])
+    count = tl.cast((rows + ROWS - 1) // ROWS * ((N + COLUMNS - 1) // COLUMNS), tl.int32)
+    stored = tl.program_id(0) - tl.num_programs(0)
+    for tile in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
+        down, across = tile_origin(tile, rows, N, ROWS, COLUMNS)
+        sums = tl.zeros((ROWS, COLUMNS), tl.float32)
+        for start in range(0, K, STEP):
+            weights = right.load([across * COLUMNS, start]).T if TRANSPOSED else right.load([start, across * COLUMNS])
+            sums = tl.dot(left.load([down * ROWS, start]), weights, sums, input_precision=PRECISION)
+        # A counter of its own keeps the store out of the loads' stage of the pipeline.
+        stored += tl.num_programs(0)
+        down, across = tile_origin(stored, rows, N, ROWS, COLUMNS)
+        if STORE == 1:
+            result.store([down * ROWS, across * COLUMNS], sums.to(y.dtype.element_ty))
+        elif STORE == 2:
+            low, high = sums.reshape(ROWS, 2, COLUMNS // 2).permute(0, 2, 1).split()
+            result.store([down * ROWS, across * COLUMNS], low.to(y.dtype.element_ty))
+            result.store([down * ROWS, across * COLUMNS + COLUMNS // 2], high.to(y.dtype.element_ty))
+        else:
+            row = down.to(tl.int64) * ROWS + tl.arange(0, ROWS)
+            column = across * COLUMNS + tl.arange(0, COLUMNS)
+            tl.store(y + row[:, None] * N + column[None, :], sums, (row < rows)[:, None] & (column < N)[None, :])
+
+
+@kernel
+def add_shares(shares: tl.tensor, y: tl.tensor, count: tl.tensor, SPLITS: tl.constexpr, BLOCK: tl.constexpr) -> None:
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros((BLOCK,), tl.float32)
+    for split in tl.static_range(SPLITS):
+        total += tl.load(shares + split * count + index, index < count, 0.0)
+    tl.store(y + index, total, index < count)
+
+
+@kernel
+def pad_matrix(
+    source: tl.tensor,
+    target: tl.tensor,
+    count: tl.tensor,
+    padded_count: tl.tensor,
+    WIDTH: tl.constexpr,
+    PITCH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    first = tl.program_id(0).to(tl.int64) * BLOCK
+    offset = (first % PITCH).to(tl.int32) + tl.arange(0, BLOCK)
+    at = (first // PITCH + offset // PITCH) * WIDTH + offset % PITCH
+    index = first + tl.arange(0, BLOCK)
+    tl.store(target + index, tl.load(source + at, (offset % PITCH < WIDTH) & (at < count), 0.0), index < padded_count)
+
+
+def padded(run: Launcher, matrix: Buffer, shape: tuple[Dim, int], wanted: tuple[Dim, int]) -> Buffer:
+    """`matrix` with zeros to the right and below. Only rows that start at multiples of 16 bytes load at full speed."""
+    if shape == wanted:
+        return matrix
+    if matrix.is_constant:
+        return run.constant(
+            np.pad(matrix.value.reshape(shape), [(0, new - old) for old, new in zip(shape, wanted, strict=True)])
+        )
+    copy = run.workspace(matrix.dtype, *wanted)
+    run(pad_matrix, cdiv(copy.size, 1024), matrix, copy, matrix.size, copy.size, shape[1], wanted[1], BLOCK=1024)
+    return copy
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    step: int
+    warps: int
+    stages: int
+    splits: int = 1
+    programs: int = 0
+    store: int = 1
+
+
+def tiles(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> list[tuple[Dim, Tile]]:
+    return [(1, Tile(64, 64, 32, 4, 3))]
+
+
+def precision(run: Launcher, dtype: np.dtype) -> str:
+    """Three TF32 products are as exact as one in float32, and faster only on the data-centre GPUs."""
+    return "tf32x3" if dtype == float32 and set(run.targets) <= {80, 90, 100, 103} else "ieee"
+
+
+class Gemm(Plugin):
+    """Multiplies the last axis by a weight matrix, with no bias.
+
+    Inputs: `x` [..., k] and the weight [k, n]; with `x` alone, the fields hold the weight. The output is [..., n].
+
+    `y = x @ weight` in fp32, fp16 or bf16, summed in fp32. fp32 operands keep their full precision: they are never
+    rounded to TF32. Despite its name, the plugin does not need cuBLAS.
+    """
+
+    name = "CuBLASGemm"
+
+    weight: Array | None = Field(None, description="The weight, row-major, if it is not an input.")
+    k: int | None = Field(None, ge=0, description="The length of the last axis of `x`; checked if given.")
+    n: int | None = Field(None, ge=0, description="The length of the last axis of the output. Needed with `weight`.")
+    transposed: bool = Field(False, description="The weight is [n, k], as `nn.Linear` holds it.")
+
+    def _sizes(self, x: Spec | np.ndarray, weight: Spec | np.ndarray | None) -> tuple[int, int]:
+        require(x.shape, "x is a scalar")
+        require((weight is None) != (self.weight is None), "the weight must be either an input or a field")
+        k = static(x.shape[-1], "the last axis of x")
+        if weight is not None:
+            require(len(weight.shape) == 2, f"the weight has rank {len(weight.shape)}, not 2")
+            depth, n = (static(size, "a size of the weight") for size in weight.shape[:: -1 if self.transposed else 1])
+            require(depth == k, f"x has rows of {k}, but the weight is for rows of {depth}")
+        else:
+            n = self.n or 0
+            require(np.size(self.weight) == k * n, f"the weight has {np.size(self.weight)} values, not {k} x {n}")
+        require(self.k in (None, k) and self.n in (None, n), f"the fields k and n are not {k} and {n}")
+        return k, n
+
+    def outputs(self, x: Spec, weight: Spec | None = None) -> Spec:
+        x.expect("x", FLOATS)
+        if weight is not None:
+            weight.expect("the weight", [x.dtype])
+        return Spec(x.dtype, (*x.shape[:-1], self._sizes(x, weight)[1]))
+
+    def launch(self, run: Launcher, x: Buffer, weight: Buffer | None = None) -> None:
+        (k, n), rows, y = self._sizes(x, weight), product(x.shape[:-1]), run.outputs[0]
+        if k == 0 or n == 0:
+            run(add_shares, cdiv(y.size, 1024), y, y, y.size, SPLITS=0, BLOCK=1024)
+            return
+        depth, width = (size if size % (16 // x.dtype.itemsize) == 0 else -(-size // 16) * 16 for size in (k, n))
+        shape, wanted = ((n, k), (n, depth)) if self.transposed else ((k, n), (depth, width))
+        if weight is None:
+            weight = run.constant(np.asarray(self.weight, x.dtype))
+        operands = padded(run, x, (rows, k), (rows, depth)), padded(run, weight, shape, wanted)
+        problem = {
+            "N": n,
+            "K": depth,
+            "PITCH": wanted[1],
+            "TRANSPOSED": self.transposed,
+            "PRECISION": precision(run, x.dtype),
+        }
+        for condition, tile in tiles(run, x.dtype, rows, n, depth):
+            settings = {"ROWS": tile.rows, "COLUMNS": tile.columns, "STEP": tile.step, **problem}
+            settings |= {"num_warps": tile.warps, "num_stages": tile.stages, "when": condition}
+            count = cdiv(rows, tile.rows) * cdiv(n, tile.columns)
+            if tile.programs:
+                run(
+                    gemm_by_descriptors,
+                    minimum(count, tile.programs),
+                    *operands,
+                    y,
+                    rows,
+                    STORE=tile.store * (n == width),
+                    **settings,
+                )
+                continue
+            share = cdiv(depth, tile.step * tile.splits) * tile.step
+            splits = cdiv(depth, share)
+            sums = run.workspace(float32, splits, rows, n) if splits > 1 else y
+            run(gemm, (count, splits), *operands, sums, rows, SHARE=share, **settings)
+            if splits > 1:
+                run(add_shares, cdiv(y.size, 512), sums, y, y.size, SPLITS=splits, BLOCK=512, when=condition)
+
+    def reference(self, x: np.ndarray, weight: np.ndarray | None = None) -> np.ndarray:
+        k, n = self._sizes(x, weight)
+        matrix = np.asarray(self.weight if weight is None else weight, x.dtype).astype(np.float64)
+        return x.astype(np.float64) @ (matrix.reshape(n, k).T if self.transposed else matrix.reshape(k, n))
