@@ -61,13 +61,14 @@ def launch_interaction(
     placement: tuple[Buffer, Buffer] | None,
     scales: np.ndarray,
     layout: Output,
+    tile: Tile | None,
 ) -> None:
     count, width = len(rows), dense.shape[1]
     assert isinstance(width, int)
     pooled = any(row.pool for row in rows)
     types = [dense.dtype, *(table.buffer.dtype for table in tables.values())]
     dtype = next((dtype for dtype in types if dtype != int8), float16 if pooled else int8)
-    tile = choose_tile(count, width, dtype, pooled)
+    tile = Tile(*tile or choose_tile(count, width, dtype, pooled))
     # TensorRT lets sizes that should agree differ at run time. No kernel may then read past the shortest input.
     samples = reduce(minimum, dict.fromkeys([dense.shape[0], *(row.samples for row in rows)]))
     written = cdiv(samples, layout.interleave) * layout.interleave

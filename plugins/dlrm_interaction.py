@@ -1,7 +1,7 @@
 """The feature interaction of DLRM, together with the embedding lookups that feed it."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from onnx2trtplug.sdk import (
     static,
 )
 
-from ._dlrm_launch import Output, Stored, launch_interaction
+from ._dlrm_launch import Output, Stored, Tile, launch_interaction
 from ._dlrm_sources import Part, Row, Source, input_at, parse_sources
 from ._dlrm_tables import Table, read_table_file, store
 from ._int8 import Step
@@ -43,6 +43,7 @@ class DlrmInteraction(Plugin):
     """
 
     name = "DLRM_INTERACTIONS_TRT"
+    tile: ClassVar[Tile | None] = None  # for benchmarks that try other launch settings
 
     embeddingSize: int | None = Field(None, ge=1, description="D, the length of a vector.")
     embeddingRows: int = Field(0, ge=0, description="The rows of all tables in the table file together.")
@@ -104,7 +105,7 @@ class DlrmInteraction(Plugin):
             stored = {key: Stored(inputs[key], 0, table.rows) for key, table in tables.items()}
         scales = [self.inputScale or 1 if row.table is None else tables[row.table].scale for row in rows]
         layout = self._layout(len(rows), inputs[0].shape[1])
-        launch_interaction(run, inputs[0], rows, stored, placement, np.array(scales, np.float32), layout)
+        launch_interaction(run, inputs[0], rows, stored, placement, np.array(scales, np.float32), layout, self.tile)
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         (batch, width), tables = arrays[0].shape[:2], self._rounded_tables(_specs(arrays))
