@@ -98,9 +98,8 @@ def main() -> int:
         if options.json:
             options.json.write_text(json.dumps(report, indent=1, default=str))
     if ratios := [ratio for ratio in map(speedup, done) if ratio]:
-        print(
-            f"Against the fastest peer: geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"Against the fastest peer: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
     return int(any(result["failures"] for result in done))
 
 

@@ -85,7 +85,7 @@ class Benchmark:
 
 
 def benchmark(**sizes: Mapping[str, Any]) -> Callable[[Callable[..., Case]], Benchmark]:
-    """Decorates `make(data, **arguments) -> Case`. Name the sizes small, usual, large, awkward, or large_fp32 and so on."""
+    """Decorates `make(data, **arguments) -> Case`. The sizes' names begin with small, usual, large or awkward."""
     return lambda make: Benchmark(make, sizes)
 
 

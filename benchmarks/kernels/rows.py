@@ -79,6 +79,8 @@ def run(action: Callable[[Row], dict[str, Any]], row: Row) -> dict[str, Any]:
             return result | action(row)
     except Exception:
         return result | {"failures": {"case": traceback.format_exc(-3)}}
+    finally:
+        torch.cuda.empty_cache()  # the memory of a CUDA graph is not reused otherwise
 
 
 def prepare(row: Row) -> dict[str, Any]:

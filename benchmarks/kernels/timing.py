@@ -45,7 +45,9 @@ def measure(function: Callable[..., Any], input_sets: Sequence[Sequence[Any]]) -
     call()
     if _waits(call):
         return Timing(_median(call, _REPLAYS), graphed=False)
-    calls = max(1, min(int(_REPLAY_MICROSECONDS / _median(call, 1)), _MOST_CALLS))
+    recent.clear()  # so that the estimate holds no allocation
+    fitting = _REPLAY_MICROSECONDS / _median(call, 1)
+    calls = int(max(1, min(fitting, _MOST_CALLS), min(4 * fitting, len(input_sets))))
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
     try:

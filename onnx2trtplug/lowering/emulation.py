@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, reduce
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from triton.language.extra.cuda import libdevice
 from triton.runtime import interpreter
 
 from ..dtypes import bfloat16
+from .assembly import SharedMemory
 from .sources import definition
 
 builder = interpreter.interpreter_builder
@@ -65,6 +66,12 @@ def _patches(check: AccessCheck) -> list[tuple[Any, str, Any]]:
 
         return builder, name, guarded
 
+    shared = SharedMemory()
+
+    def assembly(code: str, _constraints: str, operands: list[Any], types: list[tl.dtype], *_: Any) -> Any:
+        result = _handle(shared.execute(code, [operand.data for operand in operands]), types[0])
+        return SimpleNamespace(get_result=lambda _: result)
+
     return [
         (triton.JITFunction, "__call__", lambda self, *values, **named: _emulated(self.fn)(*values, **named)),
         (triton.JITFunction, "__get__", lambda self, tensor, _: self if tensor is None else MethodType(self, tensor)),
@@ -79,6 +86,7 @@ def _patches(check: AccessCheck) -> list[tuple[Any, str, Any]]:
         (builder, "get_bf16", lambda value: scalar(value, tl.bfloat16).handle),
         (builder, "cast_impl", lambda source, dtype: _handle(source.data, dtype)),
         (builder, "create_extern_elementwise", _library_call),
+        (builder, "create_inline_asm", assembly),
         checked("create_masked_load", 0, 1, writes=False),
         checked("create_masked_store", 0, 2, writes=True),
         checked("create_atomic_rmw", 1, 3, writes=True),

@@ -10,10 +10,10 @@ import numpy as np
 import triton.language as tl
 
 from ..dtypes import POISON
-from ..sdk.launch import Buffer, FileBuffer
+from ..sdk.launch import Buffer, FileBuffer, Variable
 from ..sdk.plugin import Plugin
 from ..sdk.spec import Spec
-from ..sizes import Dim, Size, substitute
+from ..sizes import Dim, substitute
 from .emulation import builder, emulating, scalar
 from .recording import arguments, record
 from .translation import Translator, triton_type
@@ -59,7 +59,9 @@ class Interpreter:
                 return tuple(map(convert, value))
             if isinstance(value, Buffer):
                 return scalar(memory[value].ctypes.data, tl.pointer_type(triton_type(value.dtype)))
-            return scalar(evaluate(value)[0], tl.int64) if isinstance(value, Size) else self._translator.constant(value)
+            if isinstance(value, Variable):
+                return scalar(evaluate(value.size)[0], tl.int64)
+            return self._translator.constant(value)
 
         with emulating(_Bounds(memory).check):
             for launch in run.launches:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dtypes import TENSORRT_TYPES, int8, int32, uint8
 from ..errors import Error, InputError, Unsupported
-from ..sdk.launch import Buffer, FileBuffer, Launch
+from ..sdk.launch import Buffer, FileBuffer, Launch, Variable
 from ..sdk.plugin import Plugin, spec_of
 from ..sdk.registry import describe_failure
 from ..sdk.spec import Spec
@@ -27,6 +27,7 @@ from .targets import Build, builds, shared_memory
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _MOST_ARGUMENTS = 4096 // 8 - 2
 _ANY_NEWER = 9999
+_NULL = Variable(0, 1)
 
 Results = Mapping[tuple[str, int], Compiled | Error]
 
@@ -138,7 +139,7 @@ class _Draft:
                 raise Unsupported(f"a kernel takes {len(given)} arguments, and CUDA allows {_MOST_ARGUMENTS}")
             scratch = max(each.scratch for each in compiled[kernel.key].values())
             # After its own arguments a Triton kernel takes scratch memory for descriptors, and for a profiler.
-            null = self._source(0)
+            null = self._source(_NULL)
             blocks = product(maximum(size, 0) for size in launch.grid) * launch.when
             arguments = [*map(self._source, given), self._workspace(scratch * blocks) if scratch else null, null]
             grid = tuple(map(plan.value, (*launch.grid, 1, 1)[:3]))
@@ -152,10 +153,10 @@ class _Draft:
             [next(iter(each.values())) for each in compiled.values()],
         )
 
-    def _source(self, given: Buffer | Dim) -> tuple[Source, int]:
+    def _source(self, given: Buffer | Variable) -> tuple[Source, int]:
         if isinstance(given, Buffer):
-            return self._source(0) if given.size == 0 else self.sources[given]
-        return Source.VALUE, self.plan.value(given)
+            return self._source(_NULL) if given.size == 0 else self.sources[given]
+        return Source.VALUE, self.plan.value(given.size)
 
     def _workspace(self, size: Dim) -> tuple[Source, int]:
         if self.in_body:  # TensorRT-RTX fails to build a layer that asks for workspace there
@@ -197,9 +198,9 @@ def _usable(kernel: Specialization, compiles: list[Build], results: Results) -> 
         if isinstance(result, Compiled):
             usable[build] = result
             for target in build.targets:
-                if result.shared_memory > shared_memory([target]):
+                if result.all_shared_memory > shared_memory([target]):
                     raise Unsupported(
-                        f"its kernel {result.entry} needs {result.shared_memory} bytes of shared memory, and SM "
+                        f"its kernel {result.entry} needs {result.all_shared_memory} bytes of shared memory, and SM "
                         f"{target} has {shared_memory([target])}. Leave that out of --target, or use smaller blocks"
                     )
         elif build.targets:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..sdk.launch import Buffer, Launch, Launcher
+from ..sdk.launch import Buffer, Launch, Launcher, Variable
 from ..sdk.plugin import Plugin
 from ..sdk.spec import Spec
 from ..sizes import Dim, Size, known_divisor, substitute, symbols
@@ -40,7 +40,7 @@ def record(plugin: Plugin, specs: Sequence[Spec | None], targets: Sequence[int])
 
 
 def arguments(launch: Launch) -> dict[str, Any]:
-    """The value of each of the kernel's parameters, in their order."""
+    """The value of each of the kernel's parameters, in their order. A dynamic size becomes a Variable."""
     function = python_function(launch.kernel)
     if function is None:
         raise TypeError(f"{launch.kernel!r} is not a kernel: decorate it with @kernel")
@@ -51,8 +51,8 @@ def arguments(launch: Launch) -> dict[str, Any]:
     bound.apply_defaults()
     values = {name: _plain(value) for name, value in bound.arguments.items()}
     for name, value in values.items():
-        if is_constexpr(function, name) and any(isinstance(leaf, Buffer | Size) for leaf in leaves(value)):
-            raise TypeError(f"{name} of {function.__name__} is a tl.constexpr, but {value} is known only at run time")
+        if is_constexpr(function, name) and any(isinstance(leaf, Buffer | Variable) for leaf in leaves(value)):
+            raise TypeError(f"{name} of {function.__name__} is a tl.constexpr, but is known only at run time")
     return values
 
 
@@ -67,6 +67,8 @@ def leaves(value: Any) -> Iterator[Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_plain, value))
+    if isinstance(value, Size):
+        return Variable(value, known_divisor(value))
     return value.item() if isinstance(value, np.generic) else value
 
 

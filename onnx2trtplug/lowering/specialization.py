@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import int64
-from ..sdk.launch import Buffer, Launch
-from ..sizes import Size, known_divisor
+from ..sdk.launch import Buffer, Launch, Variable
 from .recording import arguments, leaves
 from .sources import fingerprint
 
@@ -47,24 +47,29 @@ class Compiled:
     entry: str
     threads: int
     shared_memory: int
+    """The dynamic part, which the launch asks for."""
     scratch: int
     """The bytes of global memory that each block needs, for tensor descriptors."""
     cubin: bytes
     ptx: str
 
+    @property
+    def all_shared_memory(self) -> int:
+        """With the arrays that inline assembly declares, which Triton does not count."""
+        return self.shared_memory + sum(map(int, re.findall(r"\.shared [^;]*\.b8 \w+\[(\d+)\]", self.ptx)))
 
-def specialize(launch: Launch) -> tuple[Specialization, list[Buffer | Size]]:
+
+def specialize(launch: Launch) -> tuple[Specialization, list[Buffer | Variable]]:
     """Split a launch into what the compiler needs, and the arguments that the compiled kernel takes."""
 
     def abstract(value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(abstract, value))
-        if isinstance(value, Size):
-            divisor = known_divisor(value)
-            return Parameter(int64, False, min(divisor & -divisor, 1 << 30))
+        if isinstance(value, Variable):
+            return Parameter(int64, False, min(value.divisor & -value.divisor, 1 << 30))
         return Parameter(value.dtype, True, ALIGNMENT) if isinstance(value, Buffer) else value
 
     values = arguments(launch)
     abstracted = {name: abstract(value) for name, value in values.items()}
-    given = [leaf for leaf in leaves(tuple(values.values())) if isinstance(leaf, Buffer | Size)]
+    given = [leaf for leaf in leaves(tuple(values.values())) if isinstance(leaf, Buffer | Variable)]
     return Specialization(launch.kernel, abstracted, launch.num_warps, launch.num_stages), given

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..sizes import Dim
+from ..sizes import Dim, known_divisor
 from .spec import Spec
 
 BufferKind = Literal["input", "output", "workspace", "constant", "state", "file"]
@@ -51,6 +51,14 @@ class FileBuffer(Buffer):
             yield np.ascontiguousarray(chunk).reshape(-1).view(np.uint8)
         if count != self.size:
             raise ValueError(f"the chunks of the file buffer {self} hold {count} elements")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """An integer that a kernel is given at run time, and a number that always divides it."""
+
+    size: Dim
+    divisor: int
 
 
 @dataclass(frozen=True)
@@ -96,8 +104,14 @@ class Launcher:
             grid = grid if isinstance(grid, tuple) else (grid,)
             self.launches.append(Launch(kernel, grid, arguments, named, num_warps, num_stages, when * 1))
 
+    def variable(self, size: Dim, multiple_of: int = 1) -> Variable:
+        """`size` as an int64 argument even if it is static, so that launches that differ in it share one compile."""
+        if known_divisor(size) % multiple_of:
+            raise ValueError(f"{size} is not always a multiple of {multiple_of}")
+        return Variable(size, multiple_of)
+
     def workspace(self, dtype: DTypeLike, *shape: Dim) -> Buffer:
-        """Scratch memory for one call, not initialised. Its size must not shrink when an input grows."""
+        """Scratch memory for one call, not initialised."""
         return self._add("workspace", dtype, shape)
 
     def constant(self, values: np.ndarray) -> Buffer:

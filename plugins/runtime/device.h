@@ -53,7 +53,7 @@ struct Function : Resource {
         driver.loadModule(&module, image.code.c_str());
         release = [module] { Driver::get().unloadModule.attempt(module); };
         driver.moduleFunction(&handle, module, image.entry.c_str());
-        if (sharedMemory > 48 * 1024) driver.setFunctionAttribute(handle, Driver::maxDynamicSharedMemory, sharedMemory);
+        if (sharedMemory > 0) driver.setFunctionAttribute(handle, Driver::maxDynamicSharedMemory, sharedMemory);
     }
 };
 
