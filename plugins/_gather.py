@@ -1,0 +1,27 @@
+"""Accesses in which neighbouring threads take neighbouring elements of a tile's last axis.
+
+Where Triton cannot see that addresses are contiguous, the axis that it spreads threads along depends on its version.
+A tile with one axis leaves it no choice.
+"""
+
+from onnx2trtplug.sdk import kernel, tl
+
+
+@kernel
+def flat(tile: tl.tensor, like: tl.tensor) -> tl.tensor:
+    return tl.reshape(tl.broadcast_to(tile, like.shape), like.numel)
+
+
+@kernel
+def gather(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """What is masked out is 0."""
+    if mask is None:
+        values = tl.load(flat(pointers, pointers))
+    else:
+        values = tl.load(flat(pointers, pointers), flat(mask, pointers), 0)
+    return tl.reshape(values, pointers.shape)
+
+
+@kernel
+def scatter(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+    tl.store(flat(pointers, pointers), flat(values, pointers), flat(mask, pointers))

@@ -1,0 +1,143 @@
+"""RoiAlign, with or without a displacement for each bin. A bin's four lanes are the two sides of two samples."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnx2trtplug.sdk import kernel, tl
+
+from ._bilinear import clamp_index, interpolate, neighbours
+from ._gather import gather
+from ._roi import LOWEST, TAPS, Levels, fold_taps, locate, placed_boxes, read, write
+
+
+class Sampling(NamedTuple):
+    ratio: int
+    shift: float
+    """Taken from the scaled corners."""
+    least: float | None
+    """The size to which a smaller box grows."""
+    largest: bool = False
+    """Whether a bin is the maximum of its samples, and not their mean."""
+    gamma: float = 0.0
+
+
+@kernel
+def spacing(low: tl.tensor, high: tl.tensor, scale: tl.tensor, BINS: tl.constexpr, SAMPLING: tl.constexpr) -> Any:
+    """Along one axis: where the box starts, its size, that of a bin, and the samples in a bin."""
+    start = low * scale - SAMPLING[1]
+    size = (high * scale - SAMPLING[1]) - start
+    if SAMPLING[2] is not None:
+        size = tl.where(size < SAMPLING[2], SAMPLING[2], size)
+    pitch = tl.div_rn(size, BINS * 1.0)
+    return start, size, pitch, SAMPLING[0] * 1.0 if SAMPLING[0] > 0 else tl.ceil(pitch)
+
+
+@kernel
+def within_reach(start: tl.tensor, step: tl.tensor, count: tl.tensor, length: tl.tensor, RATIO: tl.constexpr) -> Any:
+    """The first sample to take in each bin, and how many to take.
+
+    A huge box has any number of samples, so those far outside the map are passed over, all but one at either end. The
+    samples of such a box lie more than half a pixel apart.
+    """
+    if RATIO > 0:
+        return 0.0, RATIO
+    else:  # noqa: RET505  (Triton would compile what follows a return)
+        first = tl.maximum(tl.minimum(tl.floor((-1 - start) / step - 1.5), count - 1), 0.0)
+        wanted = tl.minimum(count - first, tl.maximum((length - start) / step + 2.5 - first, 1.0))
+        return first, tl.max(clamp_index(wanted, 2 * length + 8))
+
+
+@kernel
+def align_boxes(
+    tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, SAMPLING: tl.constexpr, offsets: tl.tensor
+) -> None:
+    ROWS: tl.constexpr = TILE[0]
+    COLUMNS: tl.constexpr = TILE[1]
+    LARGEST: tl.constexpr = SAMPLING[3]
+    corners, planes, bins = locate(tensors, sizes, LEVELS, TILE)
+    height, width, readable = planes[2], planes[3], planes[4]
+    left, box_width, bin_width, across = spacing(corners[0], corners[2], corners[4], COLUMNS, SAMPLING)
+    top, box_height, bin_height, down = spacing(corners[1], corners[3], corners[4], ROWS, SAMPLING)
+    step_x, step_y = bin_width / across, bin_height / down
+    share = 1.0 if LARGEST else 1 / tl.where(across * down > 1, across * down, 1.0)
+
+    lane = tl.arange(0, TILE[4] * TAPS)[None, :]
+    column = tl.minimum(bins[3] + lane // TAPS, COLUMNS - 1)
+    for row in range(bins[2], tl.minimum(bins[2] + TILE[3], ROWS)):
+        start_x, start_y = left + column * bin_width, top + row * bin_height + tl.zeros((1, 1), tl.float32)
+        if offsets is not None:
+            offset = offsets + (bins[0] * 2 * ROWS + row) * COLUMNS + column
+            start_x += SAMPLING[4] * box_width * gather(offset, None).to(tl.float32)
+            start_y += SAMPLING[4] * box_height * gather(offset + ROWS * COLUMNS, None).to(tl.float32)
+        first_x, taken_x = within_reach(start_x, step_x, across, width, SAMPLING[0])
+        first_y, taken_y = within_reach(start_y, step_y, down, height, SAMPLING[0])
+
+        result = tl.full((TILE[2], TILE[4] * TAPS), LOWEST if LARGEST else 0.0, tl.float32)
+        for pair_y in range(0, taken_y, 2):
+            for pair_x in range(0, taken_x, 2):
+                sample_x = first_x + (pair_x + lane // 2 % 2)
+                x = start_x + (sample_x + 0.5) * step_x
+                west, east, eastward = neighbours(x, width)
+                tap, weight = tl.where(lane % 2 == 0, west, east), tl.where(lane % 2 == 0, 1 - eastward, eastward)
+                for second in tl.static_range(2):
+                    sample_y = first_y + (pair_y + second)
+                    y = start_y + (sample_y + 0.5) * step_y
+                    north, south, southward = neighbours(y, height)
+                    exists = (sample_x < across) & (sample_y < down)
+                    inside = exists & readable & (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
+                    above, below = read(planes, north, tap, inside), read(planes, south, tap, inside)
+                    if LARGEST:
+                        values = add_sides(above * ((1 - southward) * weight) + below * (southward * weight))
+                        result = tl.where(exists & (values > result), values, result)
+                    else:
+                        result += above * ((1 - southward) * weight * share)
+                        result += below * (southward * weight * share)
+        result = fold_taps(result, LARGEST, TILE[6])
+        write(bins, row, tl.where(result == LOWEST, 0.0, result) if LARGEST else result, COLUMNS)
+
+
+@kernel
+def add_sides(lanes: tl.tensor) -> tl.tensor:
+    """Give both lanes of each sample their sum."""
+    sides = tl.reshape(lanes, (lanes.shape[0], lanes.shape[1] // 2, 2))
+    return tl.reshape(tl.broadcast_to(tl.sum(sides, 2, keep_dims=True), sides.shape), lanes.shape)
+
+
+def aligned_boxes(
+    rois: np.ndarray,
+    maps: Sequence[np.ndarray],
+    levels: Levels,
+    size: tuple[int, int],
+    sampling: Sampling,
+    offsets: np.ndarray | None = None,
+) -> np.ndarray:
+    """`align_boxes` in NumPy."""
+    result = np.zeros((len(rois), maps[0].shape[1], *size), np.float32)
+    for index, image, low, high, scale in placed_boxes(rois, maps, levels):
+        start = low * scale - sampling.shift
+        extent = (high * scale - sampling.shift) - start
+        extent = extent if sampling.least is None else np.maximum(extent, sampling.least)
+        pitch = extent / np.array(size[::-1], np.float32)
+        counts = np.full(2, sampling.ratio, np.float32) if sampling.ratio > 0 else np.ceil(pitch)
+        for row, column in np.ndindex(size):
+            corner = start + np.array([column, row], np.float32) * pitch
+            if offsets is not None:
+                corner += sampling.gamma * extent * offsets[index, :, row, column].astype(np.float32)
+            result[index, :, row, column] = _pool_bin(image, corner, pitch, counts, sampling)
+    return result
+
+
+def _pool_bin(image: np.ndarray, corner: np.ndarray, pitch: np.ndarray, counts: np.ndarray, sampling: Sampling) -> Any:
+    if not (np.isfinite([corner, pitch]).all() and (counts > 0).all()):
+        return 0
+    for axis, start, step, count in zip((-1, -2), corner, pitch / counts, counts, strict=True):
+        length = image.shape[axis]
+        first = 0 if sampling.ratio > 0 else np.clip(np.floor((-1 - start) / step - 1), 0, count)
+        taken = count if sampling.ratio > 0 else min(count - first, 2 * length + 8)
+        positions = start + (first + np.arange(taken, dtype=np.float32) + 0.5) * step
+        image = interpolate(image, positions[(positions >= -1) & (positions <= length)], axis)
+    if sampling.largest:
+        return np.fmax.reduce(image, (1, 2), initial=0 if image[0].size < counts.prod() else LOWEST)
+    return image.sum((1, 2)) / counts.prod()

@@ -1,0 +1,139 @@
+"""The reassembly step of CARAFE upsampling."""
+
+from typing import Any
+
+import numpy as np
+
+from onnx2trtplug.sdk import FLOATS, Buffer, Field, Launcher, Plugin, Spec, cdiv, kernel, require, tl
+
+from ._shapes import differ
+
+
+@kernel
+def load_window(plane: tl.tensor, lines: Any, inside: Any, SIDE: tl.constexpr) -> Any:
+    window = ()
+    for tap in tl.static_range(SIDE * SIDE):
+        window += (tl.load(plane + lines[tap // SIDE] + tap % SIDE, inside[tap % SIDE], 0.0),)
+    return window
+
+
+@kernel
+def reassemble(
+    x: tl.tensor,
+    masks: tl.tensor,
+    y: tl.tensor,
+    channels: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    SIDE: tl.constexpr,
+    SCALE: tl.constexpr,
+    GROUPS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    AHEAD: tl.constexpr,
+) -> None:
+    """A thread makes a patch of ROWS x COLUMNS outputs that share a window of `x`, for CHANNELS channels of a group.
+
+    Its masks are the same for all those channels and stay in registers, so that each load feeds several
+    multiplications.
+    """
+    height, width = tl.cast(height, tl.int64), tl.cast(width, tl.int64)
+    area, across = height * width * (SCALE * SCALE), width * (SCALE // COLUMNS)
+    patches, group_size = area // (ROWS * COLUMNS), tl.cdiv(channels, GROUPS)
+    blocks, runs = tl.cdiv(patches, BLOCK), tl.cdiv(group_size, CHANNELS)
+    block, rest = tl.program_id(0) % blocks, tl.program_id(0) // blocks
+    image, group = rest // runs // GROUPS, rest // runs % GROUPS
+    first = group * group_size + rest % runs * CHANNELS
+    count = tl.minimum(tl.minimum((group + 1) * group_size, channels) - first, CHANNELS).to(tl.int32)
+
+    patch = block * BLOCK + tl.arange(0, BLOCK)[:, None]
+    exists = patch < patches
+    top, left = patch // across * ROWS, patch % across * COLUMNS
+    row, column = top // SCALE - SIDE // 2, left // SCALE - SIDE // 2
+    outputs = top * (width * SCALE) + left + tl.arange(0, COLUMNS)[None, :]
+
+    masks += (image * GROUPS + group) * (SIDE * SIDE) * area + outputs
+    # A mask for each tap would not fit the predicate registers. Lines outside the image repeat its edge, with no weight.
+    weights, lines, inside = (), (), ()
+    for step in tl.static_range(SIDE):
+        lines += (tl.minimum(tl.maximum(row + step, 0), height - 1) * width + column,)
+        inside += ((column + step >= 0) & (column + step < width),)
+    for tap in tl.static_range(SIDE * SIDE):
+        counts = exists & inside[tap % SIDE] & (row + tap // SIDE >= 0) & (row + tap // SIDE < height)
+        for line in tl.static_range(ROWS):
+            weights += (tl.load(masks + tap * area + line * width * SCALE, counts, 0.0).to(tl.float32),)
+
+    x += (image * channels + first) * height * width
+    y += (image * channels + first) * area + outputs
+    if count > 0:
+        if AHEAD:
+            coming = load_window(x, lines, inside, SIDE)
+        for channel in range(count):
+            if AHEAD:
+                window = coming
+                x += tl.where(channel + 1 < count, height * width, 0)
+                coming = load_window(x, lines, inside, SIDE)
+            else:
+                window = load_window(x, lines, inside, SIDE)
+                x += height * width
+            for line in tl.static_range(ROWS):
+                total = tl.zeros((BLOCK, COLUMNS), tl.float32)
+                for tap in tl.static_range(SIDE * SIDE):
+                    total += window[tap].to(tl.float32) * weights[tap * ROWS + line]
+                tl.store(y + line * width * SCALE, total, exists)
+            y += area
+
+
+class Carafe(Plugin):
+    """CARAFE upsampling: each output pixel is a weighted sum of a window of the input, with weights of its own.
+
+    Inputs: `x` [N, C, H, W] and `masks` [N, G*k*k, H*s, W*s], for G groups, a window of side k and the scale s. Output:
+    [N, C, H*s, W*s], of the type of `x`. Each input is float32, float16 or bfloat16, and the sums are in float32.
+
+    `y[n, c, a, b]` is the sum over i and j of
+    `x[n, c, a//s + i - k//2, b//s + j - k//2] * masks[n, (g*k + i)*k + j, a, b]`, where `g = c // ceil(C / G)`. Pixels
+    outside the image add nothing. The masks are used as they are, with no softmax.
+    """
+
+    name = "CarafeFeatureReassemblePluginDynamic"
+
+    scale_factor: int = Field(1, gt=0, description="s, by which the height and the width grow.")
+    up_kernel: int = Field(1, gt=0, description="k, the side of the window, which is odd.")
+    up_group: int = Field(1, gt=0, description="G, the number of groups of channels that have masks of their own.")
+    type_id: int = Field(0, description="Not used: the inputs decide the type.")
+
+    def outputs(self, x: Spec, masks: Spec) -> Spec:
+        x.expect("x", FLOATS, rank=4)
+        masks.expect("masks", FLOATS, rank=4)
+        require(self.up_kernel % 2, f"up_kernel is {self.up_kernel}, and must be odd")
+        batch, channels, height, width = x.shape
+        shape = [batch, self.up_group * self.up_kernel**2, height * self.scale_factor, width * self.scale_factor]
+        require(not differ(masks.shape, shape), f"masks is {masks}, not {shape}")
+        return Spec(x.dtype, (batch, channels, *shape[2:]))
+
+    def launch(self, run: Launcher, x: Buffer, masks: Buffer) -> None:
+        (y,) = run.outputs
+        batch, channels, height, width = x.shape
+        side, scale, groups = self.up_kernel, self.scale_factor, self.up_group
+        columns = 1 if scale % 2 or side > 7 else 2
+        rows = columns if side <= 5 else 1
+        warps, together = 4, 32
+        blocks = cdiv(y.shape[2] * y.shape[3] // (rows * columns), 32 * warps)
+        programs = batch * groups * cdiv(cdiv(channels, groups), together) * blocks
+        tile = (rows, columns, together, 32 * warps, 1)
+        run(reassemble, programs, x, masks, y, channels, height, width, side, scale, groups, *tile, num_warps=warps)
+
+    def reference(self, x: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        side, scale = self.up_kernel, self.scale_factor
+        _, channels, height, width = x.shape
+        group = np.arange(channels) // max(cdiv(channels, self.up_group), 1)
+        rows, columns = np.arange(height * scale) // scale, np.arange(width * scale) // scale
+        result = np.zeros((*x.shape[:2], len(rows), len(columns)), np.float32)
+        for tap, (down, right) in enumerate(np.ndindex(side, side)):
+            row, column = rows + down - side // 2, columns + right - side // 2
+            inside = ((row >= 0) & (row < height))[:, None] & (column >= 0) & (column < width)
+            window = x.take(row, 2, mode="clip").take(column, 3, mode="clip").astype(np.float32)
+            result += np.where(inside, window * masks[:, group * side**2 + tap].astype(np.float32), 0)
+        return result

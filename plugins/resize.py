@@ -1,0 +1,114 @@
+"""Bilinear resizing."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from onnx2trtplug.sdk import FLOATS, Buffer, Field, Launcher, Plugin, Spec, cdiv, kernel, product, require, tl
+
+from ._bilinear import interpolate, neighbours
+from ._gather import gather, scatter
+
+
+@kernel
+def sources(index: tl.tensor, length: tl.tensor, resized: tl.tensor, CORNERS: tl.constexpr) -> Any:
+    length, resized = tl.cast(length, tl.int32), tl.cast(resized, tl.int32)
+    if CORNERS:
+        position = index * tl.div_rn((length - 1).to(tl.float32), tl.maximum(resized - 1, 1).to(tl.float32))
+    else:
+        position = (index + 0.5) * tl.div_rn(length.to(tl.float32), resized.to(tl.float32)) - 0.5
+    return neighbours(position, length)
+
+
+@kernel
+def resize_line(x: tl.tensor, planes: tl.tensor, start: tl.tensor, columns: Any) -> tl.tensor:
+    west, east, eastward = columns
+    first, second = gather(x + start + west + planes, None), gather(x + start + east + planes, None)
+    return first.to(tl.float32) * (1 - eastward) + second.to(tl.float32) * eastward
+
+
+@kernel
+def resize(
+    x: tl.tensor,
+    y: tl.tensor,
+    planes: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    CORNERS: tl.constexpr,
+    PLANES: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    SPREAD: tl.constexpr,
+) -> None:
+    """A program walks down a strip of some planes. It resizes each line of `x` once, for all the rows that need it."""
+    across, down = tl.cast(tl.cdiv(columns, COLUMNS), tl.int32), tl.cast(tl.cdiv(rows, ROWS), tl.int32)
+    column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    top = tl.program_id(0) // across % down * ROWS
+    first = (tl.program_id(0) // across // down).to(tl.int64) * PLANES
+    plane = tl.minimum(tl.arange(0, PLANES)[:, None], planes - 1 - first)
+    x += first * height * width
+    taps = sources(column, width, columns, CORNERS)
+    y += (first + plane) * rows * columns + column
+    plane *= height * width
+
+    above, below = tl.zeros((PLANES, COLUMNS), tl.float32), tl.zeros((PLANES, COLUMNS), tl.float32)
+    line_above, line_below = -1, -1
+    for row in range(top, tl.minimum(top + ROWS, tl.cast(rows, tl.int32))):
+        north, south, southward = sources(row, height, rows, CORNERS)
+        if (north != line_above) & (north != line_below):
+            above = resize_line(x, plane, north.to(tl.int64) * width, taps)
+            below = resize_line(x, plane, south.to(tl.int64) * width, taps)
+        elif (north != line_above) | (south != line_below):
+            above = tl.where(north == line_above, above, below)
+            below = resize_line(x, plane, south.to(tl.int64) * width, taps)
+        line_above, line_below = north, south
+        if SPREAD:
+            scatter(y + row.to(tl.int64) * columns, above * (1 - southward) + below * southward, column < columns)
+        else:
+            tl.store(y + row.to(tl.int64) * columns, above * (1 - southward) + below * southward, column < columns)
+
+
+class Resize(Plugin):
+    """Resizes the last two axes by bilinear interpolation, with no antialiasing.
+
+    Input: `x` [..., H, W], float32, float16 or bfloat16. Output: [..., hOut, wOut], of the same type.
+
+    Column b reads `x` at `(b + 0.5) * W / wOut - 0.5`, clamped to the image, or with `align_corners` at
+    `b * (W - 1) / (wOut - 1)`. Rows do likewise.
+    """
+
+    name = "ResizePlugin"
+    version: ClassVar[str] = "0"
+
+    hOut: int = Field(0, ge=0, description="The height of the output; 0 means `hScale` times that of the input.")
+    wOut: int = Field(0, ge=0, description="The width of the output; 0 means `wScale` times that of the input.")
+    hScale: int = Field(1, gt=0, description="Used where `hOut` is 0.")
+    wScale: int = Field(1, gt=0, description="Used where `wOut` is 0.")
+    align_corners: bool = Field(False, description="Make the centres of the corner pixels coincide, not their edges.")
+
+    def outputs(self, x: Spec) -> Spec:
+        x.expect("x", FLOATS)
+        require(x.rank >= 2, f"x has rank {x.rank}, and needs a height and a width")
+        require(0 not in x.shape[-2:], "x has no pixels to interpolate")
+        return Spec(x.dtype, (*x.shape[:-2], *self._size(x.shape)))
+
+    def launch(self, run: Launcher, x: Buffer) -> None:
+        planes, (rows, columns) = product(x.shape[:-2]), self._size(x.shape)
+        tile = 4, 8, 256
+        programs = cdiv(planes, tile[0]) * cdiv(rows, tile[1]) * cdiv(columns, tile[2])
+        sizes = (planes, *x.shape[-2:], rows, columns)
+        run(resize, programs, x, run.outputs[0], *sizes, self.align_corners, *tile, 0, when=x.size > 0, num_warps=4)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        for axis, resized in zip((-2, -1), self._size(x.shape), strict=True):
+            index, length = np.arange(resized, dtype=np.float32), x.shape[axis]
+            if self.align_corners:
+                x = interpolate(x, index * ((length - 1) / max(resized - 1, 1)), axis)
+            else:
+                x = interpolate(x, (index + 0.5) * (length / resized) - 0.5, axis)
+        return x
+
+    def _size(self, shape: Any) -> tuple[Any, Any]:
+        return self.hOut or shape[-2] * self.hScale, self.wOut or shape[-1] * self.wScale

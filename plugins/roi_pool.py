@@ -1,0 +1,112 @@
+"""RoI max pooling, with the bins of ONNX or those of mmcv."""
+
+from typing import Any
+
+import numpy as np
+
+from onnx2trtplug.sdk import Buffer, Field, Launcher, kernel, tl
+
+from ._bilinear import clamp_index
+from ._roi import LOWEST, TAPS, PyramidPooling, fold_taps, launch_pooling, locate, placed_boxes, read, write
+
+
+@kernel
+def extent(low: tl.tensor, high: tl.tensor, scale: tl.tensor, ROUNDED: tl.constexpr) -> Any:
+    """Where a box starts along one axis of its map, and its size."""
+    if ROUNDED:
+        start = tl.extra.cuda.libdevice.round(low * scale)
+        size = tl.extra.cuda.libdevice.round(high * scale) - start + 1
+    else:
+        start = low * scale
+        size = (high + 1) * scale - start
+    return start, tl.where(size < ROUNDED * 1.0, ROUNDED * 1.0, size)
+
+
+@kernel
+def bin_edges(
+    index: tl.tensor, start: tl.tensor, size: tl.tensor, length: tl.tensor, BINS: tl.constexpr, ROUNDED: tl.constexpr
+) -> Any:
+    """A bin's first pixel, and the one after its last. The operations are in the order that decides their rounding."""
+    if ROUNDED:
+        pitch = tl.div_rn(size, BINS * 1.0)
+        first, end = start + tl.floor(index * pitch), start + tl.ceil((index + 1) * pitch)
+    else:
+        first = start + tl.div_rn(index * size, BINS * 1.0)
+        end = tl.ceil(start + tl.div_rn((index + 1) * size, BINS * 1.0))
+    return clamp_index(first, length), clamp_index(end, length)
+
+
+@kernel
+def pool_boxes(
+    tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, ROUNDED: tl.constexpr, DEPTH: tl.constexpr
+) -> None:
+    ROWS: tl.constexpr = TILE[0]
+    COLUMNS: tl.constexpr = TILE[1]
+    corners, planes, bins = locate(tensors, sizes, LEVELS, TILE)
+    left, box_width = extent(corners[0], corners[2], corners[4], ROUNDED)
+    top, box_height = extent(corners[1], corners[3], corners[4], ROUNDED)
+    exists = planes[4] & ((box_width >= 1e-5) | (box_height >= 1e-5))
+
+    lane = tl.arange(0, TILE[4] * TAPS)[None, :]
+    column = tl.minimum(bins[3] + lane // TAPS, COLUMNS - 1)
+    west, east = bin_edges(column, left, box_width, planes[3], COLUMNS, ROUNDED)
+    widest = tl.where(exists, tl.max(east - west), 0)
+    for row in range(bins[2], tl.minimum(bins[2] + TILE[3], ROWS)):
+        north, south = bin_edges(row, top, box_height, planes[2], ROWS, ROUNDED)
+        result = tl.full((TILE[2], TILE[4] * TAPS), LOWEST, tl.float32)
+        for line in range(north, south, DEPTH):
+            for shift in range(0, widest, TAPS):
+                # To read a pixel twice changes no maximum, and costs less than a mask.
+                tap = tl.maximum(tl.minimum(west + shift + lane % TAPS, east - 1), 0)
+                for below in tl.static_range(DEPTH):
+                    values = read(planes, tl.minimum(line + below, south - 1), tap, None)
+                    result = tl.maximum(result, values)
+        result = tl.where(exists & (west < east) & (north < south), result, 0.0)
+        write(bins, row, fold_taps(result, True, TILE[6]), COLUMNS)
+
+
+class RoiPool(PyramidPooling):
+    """RoI pooling: divides each box into bins of whole pixels, and takes the maximum of each.
+
+    Inputs: `rois` [R, 5], each row (image index, x1, y1, x2, y2) in image pixels, and then one map [N, C, H, W] for
+    each stride. Output: [R, C, height, width], of the maps' type. The maps are float32, float16 or bfloat16, and so,
+    independently, is `rois`.
+
+    A box includes both its corners, and uses the map `floor(log2(sqrt(area) / finest_scale))`, clamped to those there
+    are. NaN in a map is passed over. An empty bin is 0, and so is every bin of a box that is not finite or whose image
+    does not exist.
+    """
+
+    name = "RoiPoolPluginDynamic"
+
+    round_boxes: bool = Field(
+        False, description="Round the scaled corners to whole pixels, as ONNX and torchvision do. mmcv does not."
+    )
+
+    def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
+        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, 4)
+
+    def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
+        result = np.zeros((len(rois), maps[0].shape[1], *self.out_size), np.float32)
+        for index, image, low, high, scale in placed_boxes(rois, maps, self.levels(margin=1)):
+            if self.round_boxes:
+                start, end = (
+                    np.trunc(edge + np.copysign(0.5, edge, dtype=float)) for edge in (low * scale, high * scale)
+                )
+                start, size = start.astype(np.float32), np.maximum(end - start + 1, 1).astype(np.float32)
+            else:
+                start, size = low * scale, np.maximum((high + 1) * scale - low * scale, 0)
+            if size.max() < 1e-5:
+                continue
+            columns = self._bins(start[0], size[0], self.out_size[1], image.shape[2])
+            for row, lines in enumerate(self._bins(start[1], size[1], self.out_size[0], image.shape[1])):
+                for column, span in enumerate(columns):
+                    if (pixels := image[:, lines, span].astype(np.float32)).size:
+                        result[index, :, row, column] = np.fmax.reduce(pixels, (1, 2), initial=LOWEST)
+        return result
+
+    def _bins(self, start: np.float32, size: np.float32, count: int, length: int) -> list[slice]:
+        steps = np.arange(count + 1, dtype=np.float32)
+        whole, edges = (start, steps * (size / count)) if self.round_boxes else (0, start + steps * size / count)
+        first, end = np.clip([whole + np.floor(edges[:-1]), whole + np.ceil(edges[1:])], 0, length).astype(int)
+        return list(map(slice, first, end))

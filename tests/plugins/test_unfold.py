@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from onnx2trtplug.sdk import FLOATS, INDICES, float16, float32, int64
+from tests.support.detection import assert_computes, features, tensor
+from tests.support.kernels import plugin_class
+
+Unfold = plugin_class("TorchUnfoldPluginDynamic")
+SQUARE = {"kernel_size": (3, 3), "padding": (1, 1)}
+UNEVEN = {"kernel_size": (2, 3), "dilation": (3, 2), "padding": (0, 4), "stride": (1, 3)}
+PATCHES = {"kernel_size": (4, 4), "stride": (4, 4)}
+
+
+def check(run, shape, settings, dtype, dynamic):
+    x = (features(*shape) * 30).astype(dtype)
+    expected = functional.unfold(tensor(x), **settings)
+    assert_computes(run, Unfold(**settings), [x], expected, exact=True, dynamic={0: [0, 2, 3]} if dynamic else False)
+
+
+@pytest.mark.parametrize("case", [(SQUARE, float16, False), (UNEVEN, float32, True), (PATCHES, int64, False)])
+def test_agrees_with_pytorch(run_plugin, case):
+    check(run_plugin, (2, 3, 9, 14), *case)
+
+
+def test_an_image_smaller_than_the_window_has_no_columns(run_plugin):
+    x = features(1, 2, 2, 9)
+    assert_computes(run_plugin, Unfold(kernel_size=5), [x], torch.zeros(1, 50, 0), dynamic={0: [2, 3]})
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, *INDICES], ids=str)
+@pytest.mark.parametrize("settings", [SQUARE, UNEVEN, PATCHES], ids=["square", "uneven", "patches"])
+@pytest.mark.parametrize(("shape", "dynamic"), [((2, 16, 56, 56), False), ((3, 5, 61, 83), True)])
+def test_usual_sizes(run_on_gpu, shape, settings, dtype, dynamic):
+    check(run_on_gpu, shape, settings, dtype, dynamic)
+
+
+@pytest.mark.slow
+def test_an_output_past_two_billion_elements(run_on_gpu):
+    x = np.zeros((1, 920, 512, 512), float16)
+    x[0, -1] = features(512, 512)
+    (y,) = run_on_gpu(Unfold(**SQUARE), x)
+    np.testing.assert_array_equal(y[:, -9:], functional.unfold(tensor(x[:, -1:]), **SQUARE))
