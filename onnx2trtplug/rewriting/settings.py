@@ -95,6 +95,11 @@ def _is_neutral(name: str, tensor: Tensor) -> bool:
     return name == "steps" and tensor.constant and bool(np.all(tensor.value == 1))
 
 
+def _has_axes(node: Node) -> bool:
+    axes = node.inputs[1] if len(node.inputs) > 1 else None
+    return axes is not None and axes.constant and axes.value.size > 0
+
+
 def _require_defaults(node: Node, named: set[str], latest: schemas.Schema | None, own: schemas.Schema | None) -> None:
     """A pattern that does not mention an attribute means its default in today's ONNX."""
     if latest is None or own is None:
@@ -105,6 +110,8 @@ def _require_defaults(node: Node, named: set[str], latest: schemas.Schema | None
     earlier = schemas.changed_defaults(node.op, node.graph.model.opset)
     for name, value in (earlier | node.attributes if earlier else node.attributes).items():
         if name in named or name in latest.required or node.op in _REDUNDANT.get(name, ()):
+            continue
+        if name == "noop_with_empty_axes" and _has_axes(node):
             continue
         if name in schemas.UNIFORM_DEFAULTS and name not in latest.defaults and name not in latest.inputs[:2]:
             is_default = all(item == schemas.UNIFORM_DEFAULTS[name] for item in value)
