@@ -3,12 +3,15 @@
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 
 class Error(Exception):
     """Base of every failure that is reported without a traceback."""
 
     exit_status = 3
+    report: Any = None
+    """From `convert` and `rewrite`: the `Report` of how far the run got."""
 
 
 class CheckError(Error):
@@ -31,6 +34,18 @@ class BackendError(Error):
 
 class Unsupported(Exception):
     """A rule or plugin does not apply here. The graph is left alone, and the message says why."""
+
+
+def as_error(error: Exception) -> Error:
+    """Whatever went wrong, as a failure that can be reported. The original stays as its cause."""
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, MemoryError):
+        failure = BackendError("The machine ran out of memory.")
+    else:
+        failure = BackendError(f"Internal error: {type(error).__name__}: {error}. --verbose shows where it happened.")
+    failure.__cause__ = error
+    return failure
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

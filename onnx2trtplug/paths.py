@@ -1,6 +1,7 @@
 """Where the shipped files and the caches are."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from .errors import InputError
@@ -17,6 +18,20 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("ONNX2TRTPLUG_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnx2trtplug"
+
+
+def trim_cache(folder: Path, limit: int) -> None:
+    """Delete the files that were used longest ago, until the rest take at most `limit` bytes."""
+    found = []
+    for path in folder.glob("[!.]*"):
+        with suppress(OSError):  # a parallel job is trimming too
+            found.append((path.stat(), path))
+    kept = 0
+    for status, path in sorted(found, key=lambda entry: -entry[0].st_mtime):
+        kept += status.st_size
+        if kept > limit:
+            with suppress(OSError):
+                path.unlink()
 
 
 def plugin_files(path: Path) -> list[Path]:

@@ -10,6 +10,8 @@ pytest_plugins = ["tests.support.kernels"]
 
 # One kernel cache for all tests, workers and runs, apart from the user's own.
 os.environ.setdefault("ONNX2TRTPLUG_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "onnx2trtplug"))
+# Whole conversions are not kept, so that each test really converts.
+os.environ.setdefault("ONNX2TRTPLUG_CACHE_SIZE", "0")
 
 hypothesis.settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")

@@ -2,61 +2,23 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from ctypes import byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint64, c_ulonglong, c_void_p
-from functools import cache
+from ctypes import byref, c_int, c_size_t, c_ubyte, c_uint64, c_ulonglong, c_void_p
 from typing import Any
 
 import numpy as np
 
-from ..errors import BackendError
+from ..driver import call, library, result_of
 
-_COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
 _CAPTURE_MODE_GLOBAL = 0
-
-
-@cache
-def _driver() -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL("libcuda.so.1")
-    except OSError as error:
-        raise BackendError(f"Running a plugin needs an NVIDIA GPU and its driver: {error}") from None
-
-
-def call(name: str, *arguments: Any) -> None:
-    if status := getattr(_driver(), name)(*arguments):
-        text = c_char_p()
-        _driver().cuGetErrorString(status, byref(text))
-        raise BackendError(f"CUDA failed in {name}: {(text.value or b'').decode()} (error {status}).")
-
-
-def _result(kind: Any, name: str, *arguments: Any) -> Any:
-    """Call a function whose first parameter receives its result."""
-    result = kind()
-    call(name, byref(result), *arguments)
-    return result
-
-
-@cache
-def gpu_architecture() -> int | None:
-    """The first GPU's compute capability, as 90 for 9.0; None if there is no GPU that works."""
-    try:
-        call("cuInit", 0)
-        device = _result(c_int, "cuDeviceGet", 0)
-        major = _result(c_int, "cuDeviceGetAttribute", _COMPUTE_CAPABILITY_MAJOR, device)
-        minor = _result(c_int, "cuDeviceGetAttribute", _COMPUTE_CAPABILITY_MINOR, device)
-    except BackendError:
-        return None
-    return major.value * 10 + minor.value
 
 
 def ensure_context() -> None:
     """Give this thread the first GPU's primary context, which the CUDA runtime shares, unless it has a context."""
     call("cuInit", 0)
-    if not _result(c_void_p, "cuCtxGetCurrent").value:
-        call("cuCtxSetCurrent", _result(c_void_p, "cuDevicePrimaryCtxRetain", _result(c_int, "cuDeviceGet", 0)))
+    if not result_of(c_void_p, "cuCtxGetCurrent").value:
+        call("cuCtxSetCurrent", result_of(c_void_p, "cuDevicePrimaryCtxRetain", result_of(c_int, "cuDeviceGet", 0)))
 
 
 def synchronize() -> None:
@@ -72,10 +34,10 @@ class Resources(ExitStack):
 
     def _release_later(self, name: str, handle: Any) -> None:
         # Unchecked: after a failed kernel every call fails, and would hide the first error.
-        self.callback(getattr(_driver(), name), handle)
+        self.callback(getattr(library(), name), handle)
 
     def allocate(self, size: int, fill: int | None = None) -> int:
-        address = _result(c_uint64, "cuMemAlloc_v2", c_size_t(max(size, 1)))
+        address = result_of(c_uint64, "cuMemAlloc_v2", c_size_t(max(size, 1)))
         self._release_later("cuMemFree_v2", address)
         if fill is not None:
             call("cuMemsetD8_v2", address, c_ubyte(fill), c_size_t(max(size, 1)))
@@ -88,7 +50,7 @@ class Resources(ExitStack):
         return address
 
     def stream(self) -> int:
-        stream = _result(c_void_p, "cuStreamCreate", 0)
+        stream = result_of(c_void_p, "cuStreamCreate", 0)
         self._release_later("cuStreamDestroy_v2", stream)
         return stream.value
 

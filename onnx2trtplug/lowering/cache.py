@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import BackendError, Error
-from ..paths import cache_folder
+from ..paths import cache_folder, trim_cache
 from .specialization import Compiled, Specialization
 
 LIMIT = 256 << 20
@@ -40,7 +40,7 @@ def obtain(
             if isinstance(result, Compiled):
                 _write(_path(*key), result)
             report(done, len(missing))
-        _trim(_folder())
+        trim_cache(_folder(), LIMIT)
     return found
 
 
@@ -80,12 +80,3 @@ def _write(path: Path, compiled: Compiled) -> None:
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
             file.write(zlib.compress(json.dumps(fields).encode() + b"\n" + compiled.cubin, 1))
         Path(file.name).replace(path)
-
-
-def _trim(folder: Path) -> None:
-    with suppress(OSError):  # a parallel job is trimming too
-        kept = 0
-        for status, path in sorted([(path.stat(), path) for path in folder.iterdir()], key=lambda e: -e[0].st_mtime):
-            kept += status.st_size
-            if kept > LIMIT:
-                path.unlink()

@@ -1,0 +1,32 @@
+"""The Python API. The command line is a thin layer over it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .options import Options
+
+if TYPE_CHECKING:
+    from .report import Report
+
+PathLike = str | os.PathLike[str]
+
+
+def convert(model: PathLike, output: PathLike | None = None, **options: Any) -> Report:
+    """Build an engine from an ONNX file. `output` defaults to `model` with the suffix .engine.
+
+    The options are those of the command line, with underscores: `precision="fp16"`, `verify=False`.
+    A failure raises an `onnx2trtplug.Error`, whose `report` says how far the run got.
+    """
+    from .job import Job
+
+    return Job(Path(model), None if output is None else Path(output), Options.of(options), build=True).run()
+
+
+def rewrite(model: PathLike, output: PathLike, **options: Any) -> Report:
+    """Write the model with its plugin nodes in place, as ONNX. This needs no TensorRT."""
+    from .job import Job
+
+    return Job(Path(model), Path(output), Options.of(options), build=False).run()

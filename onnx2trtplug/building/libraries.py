@@ -1,0 +1,88 @@
+"""Loads plugin libraries into the TensorRT of this process: the child's at build time, the user's in deployment."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..errors import BackendError, InputError, describe_failure
+from .backends import FULL, RTX, TITLES, module_name
+
+# Creators are registered for the life of the process, so what defines them must live as long.
+_loaded: dict[tuple[str, Path], tuple[Any, bool]] = {}
+
+
+def import_backend(name: str) -> Any:
+    try:
+        trt = importlib.import_module(module_name(name))
+    except (ImportError, OSError) as error:
+        raise BackendError(f"{TITLES[name]} failed to load: {error}. Install it again.") from error
+    if tuple(map(int, trt.__version__.split(".")[:2])) < ((1, 7) if name == RTX else (10, 0)):
+        raise BackendError(
+            f"{TITLES[name]} {trt.__version__} is too old to run these plugins. Run `pip install --upgrade {name}`."
+        )
+    return trt
+
+
+def implement(interface: type, **methods: Callable[..., Any]) -> Any:
+    """An object of one of TensorRT's callback interfaces."""
+    members = {name: lambda _, *arguments, method=method: method(*arguments) for name, method in methods.items()}
+    return type(interface.__name__, (interface,), members)()
+
+
+def load_library(trt: Any, path: Path) -> bool:
+    """Register the creators in a compiled library or a Python file, once. True if an engine can embed it."""
+    key = trt.__name__, path.resolve()
+    if key not in _loaded:
+        _loaded[key] = (_run_python(trt, key[1]), False) if path.suffix == ".py" else _open(trt, key[1])
+    return _loaded[key][1]
+
+
+def _open(trt: Any, path: Path) -> tuple[ctypes.CDLL, bool]:
+    registry = trt.get_plugin_registry()
+    known = len(registry.all_creators)
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise InputError(
+            f"The plugin library {path} will not load: {str(error).removeprefix(f'{path}: ')}. Build it for this "
+            f"machine and {trt.__name__} {trt.__version__}, and put the libraries that it needs on LD_LIBRARY_PATH."
+        ) from error
+    registered_itself = len(registry.all_creators) > known
+    if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
+        if registry.load_library(str(path)):
+            return library, True
+        if not registered_itself:
+            raise InputError(
+                f"TensorRT refused the plugin library {path}. It must export getCreators and setLoggerFinder, and "
+                "no other library may have a creator of the same name, version and namespace."
+            )
+    elif hasattr(library, "initLibNvInferPlugins") and not registered_itself:  # a build of NVIDIA's own library
+        library.initLibNvInferPlugins(None, b"")
+    return library, False
+
+
+def _run_python(trt: Any, path: Path) -> ModuleType:
+    """Whichever of the two modules the file imports, it gets the one in use, whose registry is the one that counts."""
+    others = {module_name(name): sys.modules.get(module_name(name)) for name in (FULL, RTX)}
+    sys.modules.update(dict.fromkeys(others, trt))
+    sys.path.append(str(path.parent))
+    spec = importlib.util.spec_from_file_location(f"onnx2trtplug_creators_{len(_loaded)}", path)
+    assert spec is not None and spec.loader is not None
+    try:
+        loaded = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(loaded)
+        return loaded
+    except Exception as error:
+        raise InputError(f"The plugin file failed to load: {describe_failure(error, path)}") from error
+    finally:
+        for name, module in others.items():
+            if module is None:
+                del sys.modules[name]
+            else:
+                sys.modules[name] = module

@@ -1,0 +1,184 @@
+"""Hands a lowered model to TensorRT, and checks what it made of it."""
+
+from __future__ import annotations
+
+import logging
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+
+from .. import report
+from ..errors import BackendError, InputError
+from ..graph import Model, Node, save
+from ..lowering import CREATOR, Lowering
+from ..options import Options
+from ..outputs import Outputs, scratch_folder
+from ..paths import RUNTIME_LIBRARY
+from ..sdk.registry import Creator, Registry
+from .backends import FULL, PORTABLE_TARGETS, RTX
+from .diagnosis import Advice, build_error, plain, range_options, refusal_error
+from .messages import BuildRequest, Parsed, Port
+from .process import TensorRT
+from .profiles import Ranges, complete_ranges, input_bounds
+from .shapes import Requests
+
+_log = logging.getLogger(__name__)
+_ROUTINE = re.compile(r"Make sure (input|output) .* has Int64 binding")
+_INCONSISTENT = "not self-consistent"
+
+
+class Build:
+    def __init__(self, tensorrt: TensorRT, options: Options, outputs: Outputs, engine: Path) -> None:
+        self._tensorrt, self._options, self._outputs, self._engine = tensorrt, options, outputs, engine
+
+    def run(
+        self,
+        model: Model,
+        lowering: Lowering,
+        requests: Sequence[Requests],
+        registry: Registry,
+        advise: Advice,
+        record: report.Report,
+    ) -> None:
+        """Stage the engine and all that goes beside it, and fill in the record's `shapes`, `engine` and `warnings`."""
+        creators = {node: found for node in model.nodes() if (found := _creator_of(node, registry))}
+        self._refuse_old_interface(creators)
+        libraries = self._libraries(lowering)
+        with scratch_folder(self._outputs.stage(self._engine).parent) as scratch:
+            parsed = self._parse(model, scratch, advise)
+            self._count_plugin_layers(parsed, [*creators, *(node for node in model.nodes() if node.op == CREATOR)])
+            profiles = complete_ranges(model, requests, parsed.inputs)
+            record.shapes = [_describe_profile(model, *pair, parsed) for pair in zip(profiles, requests, strict=False)]
+            self._build(model, profiles, parsed, list(libraries) if self._options.embed_plugins else [])
+        for data in lowering.files:
+            data.write(self._beside_engine(data.name))
+        if lowering.nodes:
+            shutil.copy(RUNTIME_LIBRARY, self._beside_engine(RUNTIME_LIBRARY.name))
+        record.warnings += self._warnings(profiles)
+        backend = self._tensorrt.backend
+        record.engine = report.Engine(
+            path=str(self._engine),
+            backend=backend.name,
+            backend_version=self._tensorrt.call("version"),
+            targets=list(backend.targets),
+            runs_on_newer_gpus=self._is_portable(),
+            plugin_layers=parsed.plugin_layers,
+            libraries=list(libraries.values()),
+            data_files=[str(self._engine.with_name(data.name)) for data in lowering.files],
+            inputs=_describe_ports(parsed.inputs),
+            outputs=_describe_ports(parsed.outputs),
+        )
+
+    def _is_portable(self) -> bool:
+        return self._tensorrt.backend.name == RTX and self._tensorrt.backend.targets == PORTABLE_TARGETS
+
+    def _beside_engine(self, name: str) -> Path:
+        self._outputs.claim(self._engine.with_name(name))
+        return self._outputs.stage(self._engine.with_name(name))
+
+    def _refuse_old_interface(self, creators: dict[Node, Creator]) -> None:
+        old = {f"{c.name} of {c.library}": None for c in creators.values() if c.interface != "IPluginV3"}
+        if old and self._tensorrt.backend.name == RTX:
+            raise BackendError(
+                f"TensorRT-RTX takes only IPluginV3 plugins, and the model uses the IPluginV2 plugin {', '.join(old)}. "
+                f"Full TensorRT still takes it: use --backend {FULL} on a machine with the GPU, or port the plugin."
+            )
+
+    def _libraries(self, lowering: Lowering) -> dict[Path, report.Library]:
+        """What the engine needs. Our own library is loaded here, if any node was lowered for it."""
+        loaded = dict(self._tensorrt.libraries)
+        if lowering.nodes:
+            if not RUNTIME_LIBRARY.exists():
+                raise BackendError(f"{RUNTIME_LIBRARY} is missing. Install onnx2trtplug again, which builds it.")
+            self._tensorrt.call("load", RUNTIME_LIBRARY, doing="loading the runtime library")
+            loaded = {RUNTIME_LIBRARY: True, **loaded}
+        libraries = {}
+        for path, embeddable in loaded.items():
+            if self._options.embed_plugins and not embeddable:
+                raise InputError(
+                    f"{path} cannot be stored in an engine: only a library that leaves registering to getCreators "
+                    "can. Drop --embed-plugins, and load it before the engine."
+                )
+            libraries[path] = report.Library(
+                path=str(self._engine.with_name(path.name) if path is RUNTIME_LIBRARY else path),
+                loading="embedded"
+                if self._options.embed_plugins
+                else "dynamic"
+                if embeddable
+                else "python"
+                if path.suffix == ".py"
+                else "static",
+            )
+        return libraries
+
+    def _parse(self, model: Model, scratch: Path, advise: Advice) -> Parsed:
+        _log.info("Parsing with %s", self._tensorrt.title)
+        save(model, scratch / "model.onnx", external=True)
+        parsed: Parsed = self._tensorrt.call("parse", scratch / "model.onnx", doing="parsing the model")
+        if parsed.refusals:
+            raise refusal_error(self._tensorrt, model, parsed.refusals, advise)
+        return parsed
+
+    def _count_plugin_layers(self, parsed: Parsed, wanted: Sequence[Node]) -> None:
+        """The parser prefers its own op to a plugin of the same name, and does not say so."""
+        if parsed.plugin_layers < len(wanted):
+            taken = self._tensorrt.call("built_in", [node.op for node in wanted])
+            why = f" It has its own op {', '.join(sorted(taken))}: give the plugin another name." if taken else ""
+            raise BackendError(
+                f"{self._tensorrt.title} made {parsed.plugin_layers} plugin layers of {len(wanted)} plugin nodes.{why}"
+            )
+
+    def _build(self, model: Model, profiles: Sequence[Ranges], parsed: Parsed, embed: list[Path]) -> None:
+        _log.info("Building the engine")
+        options, backend = self._options, self._tensorrt.backend
+        timings = options.timing_cache
+        request = BuildRequest(
+            engine=self._outputs.stage(self._engine),
+            profiles=[input_bounds(model, ranges, parsed.inputs) for ranges in profiles],
+            targets=() if backend.name == FULL or self._is_portable() else backend.targets,
+            embed=[path.resolve() for path in embed],
+            workspace=options.workspace_bytes(),
+            optimization_level=options.optimization_level,
+            tf32=options.tf32,
+            timings=None if timings is None else timings.read_bytes() if timings.exists() else b"",
+        )
+        built = self._tensorrt.call("build", request, doing="building the engine")
+        if not built.succeeded:
+            raise build_error(self._tensorrt, self._tensorrt.errors, profiles)
+        if timings is not None and built.timings is not None:
+            self._outputs.stage(timings).write_bytes(built.timings)
+
+    def _warnings(self, profiles: Sequence[Ranges]) -> list[str]:
+        warnings = [plain(text) for text in self._tensorrt.warnings if not _ROUTINE.search(text)]
+        if unusable := [text for text in warnings if _INCONSISTENT in text]:
+            option = range_options(profiles, unusable)
+            warnings.append(f"The engine will not run at every size in its ranges. Narrow them, for instance: {option}")
+        return list(dict.fromkeys(warnings))
+
+
+def _creator_of(node: Node, registry: Registry) -> Creator | None:
+    """A node of the standard domain is ONNX's own op, whatever a library calls its creators."""
+    if not registry.creators or (not node.domain and onnx.defs.has(node.op)):
+        return None
+    attributes = node.attributes
+    found = registry.find(node.op, attributes.get("plugin_version", "1"), attributes.get("plugin_namespace"))
+    return found if isinstance(found, Creator) else None
+
+
+def _describe_profile(model: Model, ranges: Ranges, requested: Requests, parsed: Parsed) -> report.Profile:
+    return report.Profile(
+        dimensions={
+            name: report.Dimension(**sizes._asdict(), default=name not in requested) for name, sizes in ranges.items()
+        },
+        inputs={
+            name: {"min": list(low), "opt": list(usual), "max": list(high)}
+            for name, (low, usual, high) in input_bounds(model, ranges, parsed.inputs).items()
+        },
+    )
+
+
+def _describe_ports(ports: Sequence[Port]) -> dict[str, report.Port]:
+    return {port.name: report.Port(dtype=port.dtype, shape=list(port.shape)) for port in ports}

@@ -1,0 +1,49 @@
+"""Sorts the values of --plugin into those that this process imports and those that TensorRT loads."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..paths import plugin_files
+from .backends import FULL, RTX, module_name
+from .process import TensorRT
+
+if TYPE_CHECKING:
+    from ..sdk.registry import Creator
+
+
+def sort_plugins(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+    """The Python files that are written with the SDK; and libraries, with the Python files that import TensorRT."""
+    files = {file.resolve(): file for path in paths for file in plugin_files(path)}.values()
+    libraries = [file for file in files if file.suffix != ".py" or _imports_tensorrt(file)]
+    return [file for file in files if file not in libraries], libraries
+
+
+def load_creators(tensorrt: TensorRT, libraries: Iterable[Path]) -> list[Creator]:
+    from ..sdk.registry import Creator
+
+    creators = []
+    for path in libraries:
+        found, tensorrt.libraries[path] = tensorrt.call("load", path, doing=f"loading {path}")
+        creators += [Creator(**creator, library=path) for creator in found]
+        if not found:
+            tensorrt.warnings.append(
+                f"{path} added no plugin creator to {tensorrt.title}. It may be linked to another TensorRT, "
+                "or an earlier library may have the same creators."
+            )
+    return creators
+
+
+def _imports_tensorrt(file: Path) -> bool:
+    modules: list[str] = []
+    with suppress(OSError, SyntaxError, ValueError):  # importing the file then says what is wrong with it
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                modules += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                modules.append(node.module)
+    return any(module.partition(".")[0] in (module_name(FULL), module_name(RTX)) for module in modules)

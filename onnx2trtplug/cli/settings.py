@@ -1,0 +1,89 @@
+"""Gives a command the options of `options.Options`, by group, on top of the config file's."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import typer
+
+from ..config import Config, read_config
+from ..options import Options, flag
+from .terminal import showing_progress
+
+Command = Callable[..., None]
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", readable=False)]
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Settings:
+    config: Config
+    given: dict[str, Any]
+    """The options on the command line."""
+    quiet: bool
+
+    def merged(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """For one of the config's `models`. The command line wins over the entry, and that over the shared settings."""
+        return self.config.shared | {k: v for k, v in entry.items() if k not in ("model", "output")} | self.given
+
+    def options(self, model: Path | None = None) -> Options:
+        return Options.of(self.merged(self.config.entries_for(model)[0] if model else {}))
+
+
+def takes(*groups: str) -> Callable[[Command], Command]:
+    """For a command whose first parameter is a `Settings`. It also gains --config, --quiet and --verbose."""
+
+    def decorate(command: Command) -> Command:
+        shared = list(_parameters(groups))
+
+        @functools.wraps(command)
+        def run(config: Path | None, no_config: bool, quiet: bool, verbose: bool, **arguments: Any) -> None:
+            given = {parameter.name: arguments.pop(parameter.name) for parameter in shared}
+            with showing_progress(quiet, verbose):
+                found = Config() if no_config else read_config(config)
+                if found.path is not None:
+                    _log.info("Settings from %s", found.path)
+                command(Settings(found, {k: v for k, v in given.items() if v not in (None, [])}, quiet), **arguments)
+
+        own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
+        parameters = [*own, *shared, *_COMMON]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def _parameter(name: str, kind: Any, default: Any, *flags: str, **details: Any) -> inspect.Parameter:
+    annotation = Annotated[kind, typer.Option(*flags, show_default=False, readable=False, **details)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _parameters(groups: tuple[str, ...]) -> Iterator[inspect.Parameter]:
+    """Each defaults to None, which tells an option that was left out from one that restates its default."""
+    for option in fields(Options):
+        if option.metadata["group"] in groups:
+            kind, name = _TYPES[option.name], flag(option.name)
+            if get_origin(kind) is tuple:
+                kind = list[get_args(kind)[0]]  # type: ignore[misc]
+            if kind is bool:
+                name = f"{name}/--no-{name[2:]}"
+            yield _parameter(
+                option.name, kind | None, None, name, metavar=option.metadata["metavar"], help=option.metadata["help"]
+            )
+
+
+_TYPES = get_type_hints(Options)
+_COMMON = [
+    _parameter("config", Path | None, None, "--config", metavar="FILE", help="Read settings from this TOML file."),
+    _parameter("no_config", bool, False, "--no-config", help="Ignore onnx2trtplug.toml and pyproject.toml."),
+    _parameter("quiet", bool, False, "--quiet", "-q", help="Print no progress and no summary."),
+    _parameter("verbose", bool, False, "--verbose", "-v", help="Print TensorRT's whole log, and tracebacks."),
+]

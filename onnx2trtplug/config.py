@@ -1,0 +1,81 @@
+"""Reads settings from onnx2trtplug.toml, or from [tool.onnx2trtplug] in pyproject.toml."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError
+from .options import Options
+
+Settings = dict[str, Any]
+
+_NAMES = ("onnx2trtplug.toml", "pyproject.toml")
+_PATHS = {known.name for known in fields(Options) if "Path" in str(known.type)} | {"model", "output"}
+
+
+@dataclass
+class Config:
+    """Keys are spelled as in Python, and paths are relative to the working directory."""
+
+    path: Path | None = None
+    shared: Settings = field(default_factory=dict)
+    models: list[Settings] = field(default_factory=list)
+    """Each has the key `model`, and may have `output`."""
+
+    def entries_for(self, model: Path) -> list[Settings]:
+        listed = [entry for entry in self.models if entry["model"].resolve() == model.resolve()]
+        return [entry | {"model": model} for entry in listed or [{}]]
+
+
+def read_config(path: Path | None = None) -> Config:
+    """With no `path`, the first of the usual files in the working directory that has settings."""
+    for candidate in [path] if path else filter(Path.is_file, map(Path, _NAMES)):
+        if (table := _read_table(candidate)) is not None:
+            try:
+                return _interpret(table, candidate)
+            except InputError as error:
+                raise InputError(f"{candidate}: {error}") from None
+    if path is not None:
+        raise InputError(f"{path} has no [tool.onnx2trtplug] table. Add one, or give --config another file.")
+    return Config()
+
+
+def _read_table(path: Path) -> Any:
+    import tomllib
+
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    if isinstance(tool := document.get("tool"), dict):
+        return tool.get("onnx2trtplug")
+    return None if path.name == "pyproject.toml" else document
+
+
+def _interpret(table: Any, path: Path) -> Config:
+    models = table.pop("models", []) if isinstance(table, dict) else None
+    if not isinstance(models, list):
+        raise InputError("the settings must be a table, with one [[models]] table for each model.")
+    entries = [_resolve({"model": entry} if not isinstance(entry, dict) else entry, path) for entry in models]
+    for number, entry in enumerate(entries, 1):
+        if not all(isinstance(value, Path) for value in (entry.get("model"), entry.get("output", path))):
+            raise InputError(f'entry {number} of models needs model = "FILE.onnx", and may have output = "FILE".')
+        Options.of({key: value for key, value in entry.items() if key not in ("model", "output")})
+    config = Config(path, _resolve(table, path), entries)
+    Options.of(config.shared)
+    return config
+
+
+def _resolve(table: Mapping[str, Any], path: Path) -> Settings:
+    def located(value: Any) -> Any:
+        if isinstance(value, list):
+            return [located(item) for item in value]
+        return path.parent / value if isinstance(value, str) else value
+
+    settings = {key.replace("-", "_"): value for key, value in table.items()}
+    return {key: located(value) if key in _PATHS else value for key, value in settings.items()}

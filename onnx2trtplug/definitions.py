@@ -1,0 +1,117 @@
+"""The plugins and rules that the options choose. Every command that reads a model starts here."""
+
+from __future__ import annotations
+
+import os
+import types
+import typing
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import graph
+from .building.backends import local_backend
+from .building.process import TensorRT
+from .building.user_plugins import load_creators, sort_plugins
+from .errors import InputError
+from .language import Rule, load_rules, read_rules
+from .language.catalogue import find_rule
+from .options import Options
+from .rewriting import keeps_function
+from .rewriting.adoption import custom_operators
+from .sdk.registry import Registry, load_plugins
+
+
+@dataclass(frozen=True)
+class Definitions:
+    options: Options
+    registry: Registry
+    rules: list[Rule]
+    """Those that are on."""
+
+    def load_model(self, path: Path) -> graph.Model:
+        return graph.load(path, keeps_function(self.rules, self.registry))
+
+    def named_files(self, model: graph.Model) -> list[Path]:
+        """The files that rules' parameters and plugins' fields name, on which the engine therefore depends."""
+        values = [value for rule in self.rules for value in rule.parameters.values()]
+        values += [value for node in model.nodes() if node.plugin for value in vars(node.plugin).values()]
+        names = dict.fromkeys(str(value) for value in values if isinstance(value, str | Path))
+        return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113, as a name may be too long
+
+    def advise(self, node: graph.Node) -> str:
+        """What to do about a node that TensorRT cannot build."""
+        on = {rule.name for rule in self.rules}
+        covering = [name for name, rule in read_rules(self.options.rules, self.registry).items() if _covers(rule, node)]
+        if off := [name for name in covering if name not in on]:
+            return f"The rule {' or '.join(off)} replaces this op: add --rule {off[0]}."
+        if covering:
+            return f"The rule {covering[0]} left it alone: `onnx2trtplug explain MODEL --rule {covering[0]}` says why."
+        return "No rule covers it: draft one with `onnx2trtplug rules new`, or load its library with --plugin."
+
+
+def load_registry(options: Options, tensorrt: TensorRT | None = None) -> Registry:
+    """The built-in plugins and the user's. TensorRT is started only if there are libraries for it to load."""
+    written_with_sdk, libraries = sort_plugins(options.plugin)
+    registry = load_plugins(written_with_sdk)
+    if libraries and tensorrt is None:
+        with TensorRT(local_backend(options.backend, building=False)) as started:
+            registry.creators += load_creators(started, libraries)
+    elif tensorrt is not None:
+        registry.creators += load_creators(tensorrt, libraries)
+    return registry
+
+
+def load_definitions(options: Options, tensorrt: TensorRT | None = None) -> Definitions:
+    registry = load_registry(options, tensorrt)
+    rules = load_rules(
+        options.rules,
+        registry,
+        on=options.rule,
+        skip=options.skip_rule,
+        defaults=options.default_rules,
+        parameters=options.rule_parameters(),
+    )
+    for name in options.expected_matches().keys() - {rule.name for rule in rules}:
+        find_rule(read_rules(options.rules, registry), name)  # a misspelt name is bad usage, not a failed expectation
+    return Definitions(options, registry, rules)
+
+
+def _covers(rule: Rule, node: graph.Node) -> bool:
+    with suppress(InputError):  # a rule that is off may name a plugin that is not loaded
+        return (node.domain, node.op) in custom_operators([rule])
+    return False
+
+
+def describe_plugins(registry: Registry) -> list[dict[str, Any]]:
+    """As plain data. A library's creator hides a Python plugin of the same name and version, as it does for rules."""
+    found = {}
+    for plugin in registry.plugins.values():
+        found[plugin.name, plugin.version, ""] = {
+            "fields": {name: _type_name(field.annotation) for name, field in plugin.model_fields.items()},
+            "summary": (plugin.__doc__ or "").strip().partition("\n")[0],
+            "interface": "IPluginV3",
+            "library": None,
+        }
+    for creator in registry.creators:
+        found[creator.name, creator.version, creator.namespace] = {
+            "fields": creator.fields,
+            "summary": f"{creator.interface} creator in {creator.library}",
+            "interface": creator.interface,
+            "library": str(creator.library),
+        }
+    return [dict(zip(("name", "version", "namespace"), key, strict=True)) | found[key] for key in sorted(found)]
+
+
+def _type_name(annotation: Any) -> str:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Literal:
+        return "|".join(map(str, arguments))
+    if origin in (list, tuple):
+        return f"list of {_type_name(arguments[0])}"
+    if origin is typing.Annotated:
+        return _type_name(arguments[0])
+    if origin in (typing.Union, types.UnionType):
+        return "|".join(_type_name(option) for option in arguments if option is not types.NoneType)
+    return getattr(annotation, "__name__", str(annotation)).replace("ndarray", "array")

@@ -1,0 +1,146 @@
+"""One run on one model: all that surrounds the pipeline, which is the cache, the output files and the report."""
+
+from __future__ import annotations
+
+import logging
+import platform
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from . import __version__
+from .building.backends import local_backend
+from .building.process import TensorRT
+from .cache import Entry
+from .errors import Error, InputError, as_error
+from .inputs import Inputs
+from .options import Options
+from .outputs import Outputs
+from .publishing import publish
+from .report import Failure, Report
+
+_log = logging.getLogger(__name__)
+_DEPENDENCIES = ("numpy", "onnx", "onnxruntime", "triton")
+
+
+class Job:
+    def __init__(self, model: Path, output: Path | None, options: Options, *, build: bool) -> None:
+        self.model, self.options, self._build = model, options, build
+        self.output = output or model.parent / f"{model.stem}.engine"
+        self.report = Report(model=str(model))
+        self.outputs = Outputs()
+        self.inputs: Inputs
+
+    def run(self) -> Report:
+        start, failure = time.perf_counter(), None
+        self.inputs = Inputs(self.model, self.options)
+        try:
+            with self.outputs:
+                self._claim_outputs()
+                self._convert() if self._build else self._rewrite()
+        except Exception as error:
+            failure = as_error(error)
+            self._record_failure(failure)
+        report = self.report
+        report.model, report.inputs, report.versions = str(self.model), self.inputs.files, versions()
+        report.outputs = [str(path) for path in sorted(self.outputs.written, key=lambda path: path != self.output)]
+        report.options = self.options.changed()
+        report.seconds = round(time.perf_counter() - start, 3)
+        try:
+            publish(report, self.options.report, self.options.summary, self.untouchable())
+        except Error:
+            if failure is None:
+                raise
+        if failure is not None:
+            failure.report = report
+            raise failure
+        return report
+
+    def add_inputs(self, role: str, paths: list[Path]) -> None:
+        """For files that only the pipeline finds."""
+        self.inputs.add(role, paths)
+        self.outputs.protect(paths)
+
+    def untouchable(self) -> list[Path]:
+        """What a report must not replace."""
+        return [*self.inputs.paths, *filter(None, [self.output, self.options.save_onnx, self.options.timing_cache])]
+
+    def named_outputs(self) -> list[Path]:
+        options = self.options
+        of_builds = [options.save_onnx, options.timing_cache] if self._build else []
+        return list(filter(None, [self.output, *of_builds, options.report, options.summary]))
+
+    def _claim_outputs(self) -> None:
+        self.outputs.protect(self.inputs.paths)
+        if not self.inputs.files or self.inputs.files[0].role != "model":
+            from .graph import load
+
+            load(self.model)  # for its error, before any folder is made
+        for path in self.named_outputs():
+            self.outputs.claim(path)
+
+    def _rewrite(self) -> None:
+        from . import pipeline
+
+        pipeline.rewrite(self)
+
+    def _convert(self) -> None:
+        with TensorRT(local_backend(self.options.backend, self.options.target)) as tensorrt:
+            entry = None
+            if self.options.cache:
+                machine = [versions(), tensorrt.backend, tensorrt.call("version")]
+                entry = Entry(self.model, self.output, self.options, self.inputs, machine)
+                if stored := entry.restore(self.outputs):
+                    self.report, stored.cached = stored, True
+                    self.outputs.protect(self.inputs.paths)
+                    return
+            from . import pipeline
+
+            pipeline.convert(self, tensorrt)
+        if entry is not None:
+            entry.store(self.report, self.outputs.staged())
+
+    def _record_failure(self, failure: Error) -> None:
+        self.report.status, self.report.engine = "failed", None
+        self.report.error = Failure(message=str(failure), exit_status=failure.exit_status)
+        if self.report.nodes_before is None and (self.options.report or self.options.summary):
+            from .graph.reading import read_model
+
+            with suppress(InputError):  # the run stopped before it knew of the external data, which is no less an input
+                self.inputs.add("external_data", read_model(self.model)[1])
+
+
+def run_jobs(
+    jobs: Sequence[Job], as_json: Path | None, as_markdown: Path | None, finished: Callable[[Job, Error | None], None]
+) -> list[Report]:
+    """Run every job, whichever fail, and write one report of them all."""
+    shared = [path.resolve() for path in (as_json, as_markdown) if path]
+    names = Counter([*shared, *(path.resolve() for job in jobs for path in job.named_outputs())])
+    timing_caches = {job.options.timing_cache.resolve() for job in jobs if job.options.timing_cache}
+    if twice := [path for path, count in names.items() if count > 1 and path not in timing_caches]:
+        raise InputError(f"Two outputs of this run are both {twice[0]}. Give each model its own.")
+    for number, job in enumerate(jobs, 1):
+        _log.info("Model %d of %d: %s", number, len(jobs), job.model)
+        job.outputs.protect(other.model for other in jobs)
+        try:
+            job.run()
+        except Error as error:
+            finished(job, error)
+        else:
+            finished(job, None)
+        # Written after each model, so that a run that is cut short keeps what it had.
+        done = jobs[:number]
+        untouchable = [*(other.model for other in jobs), *(path for other in done for path in other.untouchable())]
+        publish([other.report for other in done], as_json, as_markdown, untouchable, pending=len(jobs) - number)
+    return [job.report for job in jobs]
+
+
+def versions() -> dict[str, str]:
+    found = {"onnx2trtplug": __version__, "python": platform.python_version()}
+    for name in _DEPENDENCIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found

@@ -1,0 +1,56 @@
+"""The stages, in order."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+from . import graph
+from .building.process import TensorRT
+from .building.shapes import Requests, apply_shape_options
+from .building.stage import Build
+from .definitions import Definitions, load_definitions
+from .lowering import lower
+from .matches import record_matches
+from .rewriting import rewrite_graph
+
+if TYPE_CHECKING:
+    from .job import Job
+
+_log = logging.getLogger(__name__)
+
+
+def convert(job: Job, tensorrt: TensorRT) -> None:
+    definitions = load_definitions(job.options, tensorrt)
+    model, shapes = _transform(job, definitions)
+    lowering = lower(model, tensorrt.backend.targets, _log_compiles, data_name=f"{job.output.stem}.data")
+    if job.options.save_onnx:
+        graph.save(model, job.outputs.stage(job.options.save_onnx))
+    build = Build(tensorrt, job.options, job.outputs, job.output)
+    build.run(model, lowering, shapes, definitions.registry, definitions.advise, job.report)
+
+
+def rewrite(job: Job) -> None:
+    model, _ = _transform(job, load_definitions(job.options))
+    graph.save(model, job.outputs.stage(job.output))
+
+
+def _transform(job: Job, definitions: Definitions) -> tuple[graph.Model, list[Requests]]:
+    """All that comes before lowering."""
+    options, report = job.options, job.report
+    _log.info("Reading %s", job.model)
+    model = definitions.load_model(job.model)
+    job.add_inputs("external_data", model.files)
+    shapes = apply_shape_options(model, options)
+
+    _log.info("Matching %d rules", len(definitions.rules))
+    rewritten = rewrite_graph(model, definitions.rules, definitions.registry, check=options.verify)
+    job.add_inputs("parameter", definitions.named_files(model))
+    record_matches(report, rewritten, options.expected_matches())
+
+    report.nodes_after = len(model.nodes())
+    return model, shapes
+
+
+def _log_compiles(done: int, total: int) -> None:
+    _log.info("Compiling kernels: %d of %d done", done, total, extra={"step": True} if done else None)

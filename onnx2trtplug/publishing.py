@@ -1,0 +1,55 @@
+"""Writes reports for pipelines: JSON for programs, and Markdown for job pages."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from .errors import InputError
+from .outputs import Outputs
+from .report import VERSION, Report
+from .summary import summarize
+
+
+def publish(
+    reports: Report | Sequence[Report],
+    as_json: Path | None,
+    as_markdown: Path | None,
+    untouchable: Iterable[Path],
+    pending: int = 0,
+) -> None:
+    """`pending` counts the models of a run that are still to come."""
+    several = [reports] if isinstance(reports, Report) else reports
+    untouchable = list(untouchable)
+    with Outputs(untouchable) as outputs:
+        for path in filter(None, [as_json, as_markdown]):
+            if path.resolve() in map(Path.resolve, untouchable):
+                raise InputError(f"{path} is another file of this run. Give the report a name of its own.")
+            outputs.claim(path)
+        if as_json is not None:
+            document = reports.model_dump() if isinstance(reports, Report) else _combined(several, pending)
+            outputs.stage(as_json).write_text(json.dumps(document, indent=2, default=str) + "\n")
+        if as_markdown is not None:
+            outputs.stage(as_markdown).write_text("\n".join(map(markdown, several)), "utf-8", "backslashreplace")
+
+
+def _combined(reports: Sequence[Report], pending: int) -> dict[str, object]:
+    status = "unfinished" if pending else "failed" if any(report.error for report in reports) else "ok"
+    return {"version": VERSION, "status": status, "models": [report.model_dump() for report in reports]}
+
+
+def markdown(report: Report) -> str:
+    lines = [f"### {_text(report.model)}: {'failed' if report.error else 'converted'}", ""]
+    if report.error:
+        lines += [*(f"    {line}" for line in report.error.message.splitlines()), ""]
+    if rows := summarize(report):
+        lines += ["| | |", "| --- | --- |"]
+        lines += [f"| {title} | {'<br>'.join(map(_text, values))} |" for title, values in rows.items()]
+    return "\n".join([*lines, ""])
+
+
+def _text(text: str) -> str:
+    """Names from a model must not become markup, links or mentions."""
+    return re.sub(r"[\\`*_\[\]<>|&~#$@!]|:(?=/)", r"\\\g<0>", " ".join(text.split()))

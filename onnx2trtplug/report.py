@@ -1,0 +1,112 @@
+"""The record of a run: what the Python API returns, what `--report` writes, and what the summaries are made from."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+VERSION = 1
+"""Raised when a key is removed or changes its meaning. New keys do not raise it."""
+
+
+class Section(BaseModel):
+    """Also keeps the keys of a stage's own record, beyond those that are named here."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True, ser_json_inf_nan="strings")
+
+
+class Failure(Section):
+    message: str
+    exit_status: int
+
+
+class InputFile(Section):
+    path: str
+    role: str
+    sha256: str
+
+
+class RuleResult(Section):
+    matches: int = 0
+    checked: int = 0
+    """How many of the matches were compared with what they replaced."""
+    unchecked: list[str] = []
+    """For each of the others, why not."""
+    declined: list[str] = []
+    """Where the pattern was found and the graph was left alone, and why."""
+    expected: int | None = None
+
+
+class Calibration(Section):
+    entries: int
+    applied: int
+    int8_layers: int
+    layers: int
+    coverage: float
+
+
+class Precision(Section):
+    type: str
+    converted: int
+    float32: dict[str, list[str]]
+
+
+class Dimension(Section):
+    min: int
+    opt: int
+    max: int
+    default: bool
+    """No option set this range."""
+
+
+class Profile(Section):
+    dimensions: dict[str, Dimension]
+    inputs: dict[str, dict[Literal["min", "opt", "max"], list[int]]]
+
+
+class Port(Section):
+    dtype: str
+    shape: list[int]
+
+
+class Library(Section):
+    path: str
+    loading: Literal["dynamic", "static", "python", "embedded"]
+    """Through TensorRT's registry; by opening it; by running it; or not at all, as the engine holds it."""
+
+
+class Engine(Section):
+    path: str
+    backend: str
+    backend_version: str
+    targets: list[int]
+    runs_on_newer_gpus: bool
+    plugin_layers: int
+    libraries: list[Library]
+    data_files: list[str]
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+
+class Report(Section):
+    version: int = VERSION
+    status: Literal["ok", "failed"] = "ok"
+    error: Failure | None = None
+    model: str
+    nodes_before: int | None = None
+    nodes_after: int | None = None
+    rules: dict[str, RuleResult] = {}
+    adopted: dict[str, int] = {}
+    """By plugin, the nodes that the model already had under that plugin's name."""
+    precision: Precision | None = None
+    calibration: Calibration | None = None
+    shapes: list[Profile] = []
+    engine: Engine | None = None
+    warnings: list[str] = []
+    inputs: list[InputFile] = []
+    outputs: list[str] = []
+    options: dict[str, Any] = {}
+    versions: dict[str, str] = {}
+    cached: bool = False
+    seconds: float = 0.0

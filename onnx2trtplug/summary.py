@@ -1,0 +1,78 @@
+"""What a person wants to know of a run, as rows that the terminal and the Markdown summary both show."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from .building.backends import TITLES
+from .paths import RUNTIME_LIBRARY
+from .report import Engine, Profile, Report
+
+
+def summarize(report: Report) -> dict[str, list[str]]:
+    rows = {"Rules": list(_rules(report))}
+    if report.nodes_after is not None:
+        layers = f", {report.engine.plugin_layers} plugin layers" if report.engine else ""
+        rows["Nodes"] = [f"{report.nodes_before} -> {report.nodes_after}{layers}"]
+    if precision := report.precision:
+        rows["Precision"] = [f"{precision.type} in {precision.converted} nodes"]
+        rows["Precision"] += [f"float32 in {len(nodes)}: {reason}" for reason, nodes in precision.float32.items()]
+    if int8 := report.calibration:
+        rows["INT8"] = [f"{int8.int8_layers} of {int8.layers} layers, from {int8.applied} of {int8.entries} scales"]
+    rows["Shapes"] = [_ranges(profile) for profile in report.shapes]
+    if any(dimension.default for profile in report.shapes for dimension in profile.dimensions.values()):
+        rows["Shapes"].append("Ranges are min:opt:max. Set them with --dim.")
+    if engine := report.engine:
+        rows["Backend"] = [f"{TITLES[engine.backend]} {engine.backend_version}"]
+        targets = ", ".join(f"{target // 10}.{target % 10}" for target in engine.targets)
+        rows["Runs on"] = [f"SM {targets}{' and later' if engine.runs_on_newer_gpus else ''}"]
+    rows["Wrote"] = report.outputs
+    if engine:
+        rows["Load with"] = [_python_line(engine), *_trtexec_line(engine)]
+    rows["Warnings"] = report.warnings
+    return {title: values for title, values in rows.items() if values}
+
+
+def _rules(report: Report) -> Iterator[str]:
+    shown = {
+        name: rule for name, rule in report.rules.items() if rule.matches or rule.declined or rule.expected is not None
+    }
+    for name, rule in shown.items():
+        notes = [f"expected {rule.expected}"] * (rule.expected not in (None, rule.matches))
+        notes += [f"{rule.matches - rule.checked} unchecked"] * (rule.checked < rule.matches)
+        notes += [f"{len(rule.declined)} left alone, such as {first}" for first in rule.declined[:1]]
+        yield f"{name}: {rule.matches}" + (f" ({', '.join(notes)})" if notes else "")
+    yield from (f"{name}: {count}, already in the model" for name, count in report.adopted.items())
+    if report.nodes_after is not None and not shown and not report.adopted:
+        yield "none matched; `onnx2trtplug explain` says why a rule did not"
+
+
+def _ranges(profile: Profile) -> str:
+    return ", ".join(
+        f"{name}={size.min}:{size.opt}:{size.max}{' (default)' if size.default else ''}"
+        for name, size in profile.dimensions.items()
+    )
+
+
+def _python_line(engine: Engine) -> str:
+    arguments = [repr(engine.path), f"backend={engine.backend!r}"]
+    if any(library.loading == "embedded" for library in engine.libraries):
+        arguments.append("embedded=True")
+    elif plugins := [item.path for item in engine.libraries if Path(item.path).name != RUNTIME_LIBRARY.name]:
+        arguments.append(f"plugins={plugins!r}")
+    return f"onnx2trtplug.load_engine({', '.join(arguments)})"
+
+
+def _trtexec_line(engine: Engine) -> list[str]:
+    if any(library.loading == "python" for library in engine.libraries):
+        return []
+    # A name with no slash would be looked for on the library path.
+    words = [
+        f"--{library.loading}Plugins={'' if '/' in library.path else './'}{library.path}"
+        for library in engine.libraries
+        if library.loading != "embedded"
+    ]
+    program = "trtexec" if engine.backend == "tensorrt" else "tensorrt_rtx"
+    return [shlex.join([program, f"--loadEngine={engine.path}", *words])]
