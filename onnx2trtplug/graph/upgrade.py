@@ -1,4 +1,4 @@
-"""Raises a model's opset in place, without reading its weights or changing what it computes.
+"""Brings an old model up to date in place, without reading its weights or changing what it computes.
 
 ONNX's own converter makes a new model, which would lose the plugins and origins of our nodes.
 """
@@ -8,9 +8,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import onnx
 
 from ..dtypes import float32, int64
 from ..errors import InputError
+from .infer import infer
 from .model import Model, Node, Tensor, prune
 from .schemas import Schema, name_in_opset, schema, setting
 
@@ -30,6 +32,17 @@ def raise_opset(model: Model, target: int) -> None:
         if not node.domain and not node.bodies:
             _upgrade(node, model.opset, target)
     model.opsets[""] = target
+
+
+def freeze_defaults(model: Model) -> None:
+    """Make constants of the initializers that old exporters also list as inputs, as TensorRT's parser does."""
+    if defaults := [tensor for tensor in model.graph.inputs if tensor.data is not None]:
+        model.graph.inputs = [tensor for tensor in model.graph.inputs if tensor.data is None]
+        for tensor in defaults:
+            assert isinstance(tensor.data, onnx.TensorProto)
+            tensor.constant = tensor.from_shapes = True
+            tensor.shape = tuple(tensor.data.dims)
+        infer(model)
 
 
 def _upgrade(node: Node, source: int, target: int) -> None:

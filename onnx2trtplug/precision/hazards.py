@@ -24,6 +24,8 @@ SMALLEST = float(np.finfo(np.float16).smallest_normal)
 MASK = 9999.0
 """Attention masks are this large or more: BERT's is -10000."""
 
+EXACT = "coordinates, angles or indices"
+
 _CARRYING = MOVING | {"Cast", "CastLike"}
 _SUMS = frozenset("Add Sub Sum Mean Neg Abs Min Max Clip ReduceSum ReduceMean ReduceMin ReduceMax CumSum".split())
 _ARITHMETIC = _CARRYING | _SUMS | {"Mul", "Div"}
@@ -53,6 +55,8 @@ _SENSITIVE = frozenset("Floor Ceil Round Mod Sin Cos Tan".split())
 def exact_inputs(node: Node) -> list[Tensor]:
     """The inputs that keep their type even if the rest of the node is converted."""
     assert node.graph is not None
+    if op_of(node) in _SENSITIVE:
+        return list(filter(None, node.inputs))
     found = [setting(node, name, node.graph.model.opset) for name in _EXACT_INPUTS.get(op_of(node), ())]
     if node.plugin is not None:
         with suppress(Unsupported):
@@ -74,9 +78,9 @@ def find_exact(model: Model) -> dict[Tensor, str]:
     for node in model.nodes():
         to_integers = op_of(node) in ("Cast", "CastLike") and not is_float(node.output.dtype)
         to_integers = to_integers and node.output.dtype != np.bool_
-        needed += _floats(node.inputs[:1] if to_integers or op_of(node) in _SENSITIVE else exact_inputs(node))
+        needed += _floats(node.inputs[:1] if to_integers else exact_inputs(node))
     before = reach(filter(is_arithmetic, needed), sources)
-    return dict.fromkeys(reach(before, _through(_ARITHMETIC)), "coordinates or indices")
+    return dict.fromkeys(reach(before, _through(_ARITHMETIC)), EXACT)
 
 
 def find_wide(model: Model, largest: Mapping[Tensor, float] | None) -> dict[Tensor, str]:

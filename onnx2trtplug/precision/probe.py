@@ -44,7 +44,7 @@ def measure(model: Model, samples: Iterable[Mapping[Tensor, Any]] = ()) -> tuple
 
 
 def _made_up_inputs(model: Model) -> dict[Tensor, np.ndarray]:
-    inputs = [tensor for tensor in model.graph.inputs if tensor.data is None]
+    inputs = model.graph.inputs
     shapes = [tensor.spec.shape for tensor in inputs]
     sizes = {name: _DYNAMIC_SIZE for shape in shapes for size in shape for name in symbols(size)}
     sizes |= {name: 1 for shape in shapes for size in shape[:1] for name in symbols(size)}

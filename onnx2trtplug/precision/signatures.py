@@ -9,11 +9,12 @@ from functools import cache
 import numpy as np
 import onnx
 
-from ..dtypes import bfloat16, float16
+from ..dtypes import bfloat16, float16, float32
 from ..errors import Unsupported
 from ..graph import Node
 from ..graph.schemas import LATEST
 from ..sdk import Plugin, Spec, require
+from .hazards import EXACT
 
 _ONNX_TYPES = {float16: "tensor(float16)", bfloat16: "tensor(bfloat16)"}
 # TensorRT computes these from squares or exponentials in the type that they are given.
@@ -40,12 +41,13 @@ def narrow_signature(node: Node, floats: set[int], dtype: np.dtype, opset: int) 
     require(not node.bodies, "control flow")
     require(all(tensor.dtype is not None for tensor in (*node.inputs, *node.outputs) if tensor), "an unknown type")
     require(node.op not in _OVERFLOWING, "an operator that can overflow")
+    require(floats, EXACT if any(t and t.dtype == float32 for t in node.inputs) else "no float input")
     inputs, outputs, allowed = _type_parameters(node.op, opset, dtype)
     narrow = {index for index in floats if _at(inputs, index) in allowed}
     require(narrow and node.op not in _FLOAT32_ONLY[dtype], f"an operator with no {dtype} form")
     parameters = {_at(inputs, index) for index in narrow}
     others = [index for index, tensor in enumerate(node.inputs) if tensor and index not in narrow]
-    require(all(_at(inputs, index) not in parameters for index in others), "coordinates or indices")
+    require(all(_at(inputs, index) not in parameters for index in others), EXACT)
     if node.op == "DequantizeLinear":  # its output has the type of its scale, unless it names another
         require(not node.attributes.get("output_dtype"), "a stated output type")
         parameters.update(outputs)

@@ -15,7 +15,7 @@ from ..errors import InputError, Unsupported, suggest
 from ..graph import Model, Node, Tensor
 from ..graph.operators import MOVING, op_of
 from ..graph.schemas import READS_ONLY_SHAPE
-from ..graph.upgrade import raise_opset, replace
+from ..graph.upgrade import freeze_defaults, raise_opset, replace
 from ..sdk import require
 from .casting import Caster
 from .hazards import SMALLEST, exact_inputs, find_exact, find_wide
@@ -51,6 +51,7 @@ def reduce_precision(
 ) -> Conversion:
     """`keep` has patterns for the names or types of nodes to leave alone; `ranges` has tensors' known magnitudes."""
     record = Conversion(dtype.name)
+    freeze_defaults(model)
     if dtype == bfloat16:
         raise_opset(model, _BFLOAT16_OPSET)
     elif any(op_of(node) in _QUANTIZERS for node in model.nodes()):

@@ -3,6 +3,17 @@
 from .cache import Cache, read_cache, write_cache
 from .naming import Binding, bind, read_renames
 from .record import Calibration
-from .stage import quantize
+from .stage import preview, quantize, refuse_foreign
 
-__all__ = ["Binding", "Cache", "Calibration", "bind", "quantize", "read_cache", "read_renames", "write_cache"]
+__all__ = [
+    "Binding",
+    "Cache",
+    "Calibration",
+    "bind",
+    "preview",
+    "quantize",
+    "read_cache",
+    "read_renames",
+    "refuse_foreign",
+    "write_cache",
+]

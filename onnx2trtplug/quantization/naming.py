@@ -12,8 +12,6 @@ import yaml
 from ..errors import InputError, suggest
 from ..graph import Model, Tensor
 from .cache import Cache
-from .layers import find_layers
-from .scales import find_scale
 
 
 @dataclass
@@ -65,21 +63,6 @@ def bind(cache: Cache, model: Model, renames: Mapping[str, str] | None = None) -
     return binding
 
 
-def refuse_foreign(binding: Binding, model: Model) -> None:
-    """A few shared names, such as "input", do not make a cache this model's."""
-    scales, unknown = binding.scales, binding.unknown
-    needed = {layer.activation for layer in find_layers(model)[0]}
-    lacking = sorted(tensor.name for tensor in needed if find_scale(tensor, scales) is None)
-    mostly_lacking = lacking and 2 * len(lacking) >= len(needed)
-    if len(unknown) == len(binding.cache.scales) or (mostly_lacking and len(unknown) > len(scales)):
-        wanted = f", while the model needs names like {_examples(lacking)}" if lacking else ""
-        raise InputError(
-            f"{binding.cache.path} belongs to another model: {len(scales)} of its {len(binding.cache.scales)} entries "
-            f"match a tensor. It has names like {_examples(unknown)}{wanted}. Use the cache that was made for this "
-            "model, make one with `onnx2trtplug calibrate`, or map the names with --calibration-names."
-        )
-
-
 def read_renames(path: Path) -> dict[str, str]:
     """A YAML or JSON mapping from names in the cache to names in the model."""
     try:
@@ -117,7 +100,3 @@ def _after_its_node(tensor: Tensor) -> Iterable[str]:
         if len(node.outputs) == 1:
             names.append(f"{node.name}_output")
     return [*names, *(name.replace(":", "_") for name in names)]
-
-
-def _examples(names: list[str]) -> str:
-    return " and ".join(f'"{name}"' for name in names[:2])

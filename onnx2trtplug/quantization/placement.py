@@ -96,6 +96,12 @@ class Placement:
                 return self._step(tensor)
         return None
 
+    def _output_step(self, tensor: Tensor | None) -> Step | None:
+        """The scale that all the readers want, if they agree, which spares rounding twice."""
+        readers = tensor.readers if tensor else ()
+        wanted = {self.inputs.get(node, {}).get(node.inputs.index(tensor)) for node in readers}
+        return (wanted.pop() if len(wanted) == 1 else None) or self._step_if_any(tensor)
+
     def _offer(self, node: Node, index: int) -> None:
         if step := self._step_if_any(node.inputs[index]):
             self.inputs[node] = {index: step}
@@ -149,7 +155,7 @@ class Placement:
     def _ask(self, node: Node, inputs: list[Tensor | None], outputs: list[Tensor | None]) -> PluginChoice | None:
         """The plugin's INT8 form when it is offered the scales of these of its inputs and outputs."""
         assert node.plugin is not None
-        before, after = [self._step_if_any(t) for t in inputs], [self._step_if_any(t) for t in outputs]
+        before, after = [self._step_if_any(t) for t in inputs], [self._output_step(t) for t in outputs]
         if node.plugin.commutes_with_int8 and inputs[0] and after[0]:
             before[0] = after[0]
         matched = node.origin.tensors if node.origin else {}

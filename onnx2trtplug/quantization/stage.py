@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ..errors import InputError
 from ..graph import Model
-from ..graph.upgrade import raise_opset
+from ..graph.upgrade import freeze_defaults, raise_opset
 from .naming import Binding
 from .placement import Placement
 from .record import Calibration
@@ -12,15 +13,37 @@ from .wiring import Wiring, needed_opset
 
 def quantize(model: Model, binding: Binding) -> Calibration:
     """Turn the scales into Q/DQ nodes and INT8 plugins."""
+    freeze_defaults(model)
     placement = Placement(model, binding.scales)
-    record = describe(placement, binding)
+    record = _describe(placement, binding)
+    refuse_foreign(record)
     # This replaces only nodes that a placement does not refer to.
     raise_opset(model, needed_opset(placement))
     Wiring(placement).apply(model)
     return record
 
 
-def describe(placement: Placement, binding: Binding) -> Calibration:
+def preview(model: Model, binding: Binding) -> Calibration:
+    """What `quantize` would do."""
+    freeze_defaults(model)
+    return _describe(Placement(model, binding.scales), binding)
+
+
+def refuse_foreign(record: Calibration) -> None:
+    """A few shared names, such as "input", do not make a cache this model's."""
+    matched = record.entries - len(record.unknown)
+    mostly_missing = record.missing and len(record.float_layers) >= record.int8_layers
+    if not matched or (mostly_missing and len(record.unknown) > matched):
+        has, needs = (" and ".join(f'"{name}"' for name in names[:2]) for names in (record.unknown, record.missing))
+        raise InputError(
+            f"{record.cache} belongs to another model: {matched} of its {record.entries} entries match a tensor. "
+            f"It has names like {has}{needs and f', while the model needs names like {needs}'}. Use the cache that "
+            "was made for this model, make one with `onnx2trtplug calibrate`, or map the names with "
+            "--calibration-names."
+        )
+
+
+def _describe(placement: Placement, binding: Binding) -> Calibration:
     cache, plugins = binding.cache, placement.plugins
     used = [step.name for steps in placement.inputs.values() for step in steps.values()]
     used += [name for c in plugins.values() for name in (*(step.name for step in c.outputs.values()), *c.inner)]
