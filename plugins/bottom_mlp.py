@@ -164,6 +164,7 @@ class BottomMlp(Plugin):
         for index, (weight, bias) in enumerate(zip(arrays[::2], arrays[1::2], strict=True)):
             fits = weight.shape in ((bias.size, width), (bias.size * width,)) and weight.size
             require(fits, f"layer {index} has {width} inputs and {bias.size} biases, but weights {list(weight.shape)}")
+            require(bias.shape in ((bias.size,), (1, bias.size)), f"the bias of layer {index} is not one row")
             layers.append(Layer(weight.reshape(bias.size, width), bias.astype(float32).ravel()))
             width = bias.size
         if x.dtype != int8:
@@ -175,6 +176,7 @@ class BottomMlp(Plugin):
     def outputs(self, x: Spec, *weights: Spec) -> Spec:
         x.expect("x", (*FLOATS, int8))
         require(x.rank >= 2 and x.shape[2:] in ((), (1, 1)), f"x is {x}, not [B, C] or [B, C, 1, 1]")
+        require(all(weights), "each layer needs a weight and a bias")
         layers = self._layers(x, [weight.value for weight in weights])
         return Spec(x.dtype, (x.shape[0], layers[-1].outputs, *x.shape[2:]))
 

@@ -17,6 +17,7 @@ from onnx2trtplug.sdk import (
     Scales,
     Spec,
     float32,
+    helper,
     int8,
     require,
     static,
@@ -24,6 +25,31 @@ from onnx2trtplug.sdk import (
 
 from ._bottleneck import NARROW, Block, launch_blocks
 from ._layers import Layer, activated, require_scales
+
+
+@helper
+def convolution_weights(*results: Any) -> list[np.ndarray]:
+    """The weight and the bias of the Conv behind each tensor, with any BatchNormalization on the way folded in."""
+    arrays = []
+    for result in results:
+        node, normalization = result.producer, None
+        while node.op != "Conv":
+            normalization = node if node.op == "BatchNormalization" else normalization
+            node = node.inputs[0].producer
+        _, weight, bias = (*node.inputs, None)[:3]
+        weight, bias = weight.value, bias.value if bias else np.zeros(len(weight.value))
+        if normalization:
+            gain, shift, mean, variance = (tensor.value.astype(np.float64) for tensor in normalization.inputs[1:])
+            factor = gain / np.sqrt(variance + normalization.attributes.get("epsilon", 1e-5))
+            weight, bias = (weight.T * factor).T, (bias - mean) * factor + shift
+        arrays += [weight.astype(result.dtype), bias.astype(result.dtype)]
+    return arrays
+
+
+@helper
+def depth(tensor: Any) -> int:
+    """A number that is larger than that of every tensor that this one is computed from."""
+    return tensor.producer.level + 1 if tensor.producer else 0
 
 
 def convolve(layer: Layer, maps: np.ndarray) -> np.ndarray:
@@ -115,6 +141,7 @@ class Fusion(Plugin):
     def _split(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         count = len(self.activations)
         require(len(inputs) >= count, f"the inputs {' and '.join(self.activations)} are needed")
+        require(all(each is not None for each in inputs), "no input may be left out")
         return inputs[:count], [each.value if isinstance(each, Spec) else each for each in inputs[count:]]
 
     def outputs(self, *inputs: Spec) -> Spec:
