@@ -157,6 +157,14 @@ def known_divisor(size: Dim) -> int:
     return math.gcd(*_terms(size).values())
 
 
+def uncapped(size: Dim) -> Dim | None:
+    """`n`, if `size` is `min(limit, n)` with a positive limit."""
+    match list(_terms(size).items()):
+        case [((_Factor(operation="min", operands=(int(limit), inner)),), 1)] if limit > 0:
+            return inner
+    return None
+
+
 def fold(size: Dim, constant: Callable[[int], T], symbol: Callable[[str], T], operation: Callable[[str, T, T], T]) -> T:
     """Rebuild `size` from its leaves up. `operation` is called with the keys of OPERATIONS."""
 

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from ..errors import Unsupported
-from ..sizes import Dim, Shape, Size, cdiv, is_nonnegative, maximum, minimum, product
+from ..sizes import Dim, Shape, Size, cdiv, is_nonnegative, maximum, minimum, product, uncapped
 from .folding import elements
 from .model import Node, Tensor
 from .schemas import BROADCASTING, setting
@@ -44,6 +44,8 @@ class DynamicShapes:
             return fixed[0]
         if None in sizes:
             return None
+        # A table of positions cut to the sequence's length broadcasts with that length only to give it again.
+        sizes = {size for size in sizes if uncapped(size) not in sizes}
         if len(sizes) < 2:
             return next(iter(sizes), 1)
         parts = frozenset(part for size in sizes for part in self._parts.get(size, [size]))
