@@ -31,6 +31,12 @@ def is_constant(*tensors: Any) -> bool:
 
 
 @_listed
+def is_from_shapes(tensor: Tensor) -> bool:
+    """It follows from constants and shapes alone. TensorRT works such values out on the host, where no plugin runs."""
+    return tensor.from_shapes
+
+
+@_listed
 def is_scalar(tensor: Any) -> bool:
     """A constant of one element, or an attribute that is one number."""
     if isinstance(tensor, Tensor):
