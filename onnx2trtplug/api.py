@@ -6,9 +6,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .options import Options
+from .options import DEFAULT_PERCENTILE, Method, Options
 
 if TYPE_CHECKING:
+    from .quantization import Cache
     from .report import Report
 
 PathLike = str | os.PathLike[str]
@@ -30,3 +31,20 @@ def rewrite(model: PathLike, output: PathLike, **options: Any) -> Report:
     from .job import Job
 
     return Job(Path(model), Path(output), Options.of(options), build=False).run()
+
+
+def calibrate(
+    model: PathLike,
+    data: PathLike,
+    output: PathLike,
+    *,
+    method: Method = "minmax",
+    percentile: float = DEFAULT_PERCENTILE,
+    batch_size: int = 8,
+    **options: Any,
+) -> Cache:
+    """Run the model on the samples in a .npy or .npz file or a folder of them, and write a calibration cache."""
+    from . import calibration
+
+    paths = Path(model), Path(data), Path(output)
+    return calibration.calibrate(*paths, method, percentile, batch_size, Options.of(options))

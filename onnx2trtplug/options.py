@@ -15,6 +15,8 @@ from typing import Any, Literal
 from .errors import InputError, suggest
 
 Precision = Literal["fp32", "fp16", "bf16"]
+Method = Literal["minmax", "entropy", "percentile"]
+DEFAULT_PERCENTILE = 99.999
 BackendName = Literal["auto", "tensorrt", "tensorrt-rtx"]
 
 
@@ -35,7 +37,12 @@ class Options:
     backend: BackendName = option("plugins", "auto", None, "auto: full TensorRT if it can build here, else RTX.")
 
     precision: Precision | None = option("precision", None, None, "Cast the model. By default its types are kept.")
+    keep_fp32: tuple[str, ...] = option("precision", (), "NODE", "Do not cast the nodes of this type, name or glob.")
+    convert_io: bool = option("precision", False, None, "Cast the model's inputs and outputs too.")
+    range_samples: Path | None = option("precision", None, "PATH", "Real inputs on which to look for fp16 overflow.")
     calibration_cache: Path | None = option("precision", None, "FILE", "Turn INT8 on, with this cache's scales.")
+    calibration_names: Path | None = option("precision", None, "FILE", "YAML from the cache's names to the model's.")
+    min_coverage: float | None = option("precision", None, "SHARE", "Fail unless this share of layers is INT8.")
 
     shapes: tuple[str, ...] = option("shapes", (), "SHAPES", "Fix input shapes, as in x:8x3x224x224,mask:8x128.")
     min_shapes: tuple[str, ...] = option("shapes", (), "SHAPES", "The smallest input shapes.")

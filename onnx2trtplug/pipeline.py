@@ -9,6 +9,7 @@ from . import graph
 from .building.process import TensorRT
 from .building.shapes import Requests, apply_shape_options
 from .building.stage import Build
+from .calibration import apply_cache, apply_precision, bind_cache
 from .definitions import Definitions, load_definitions
 from .lowering import lower
 from .matches import record_matches
@@ -42,12 +43,15 @@ def _transform(job: Job, definitions: Definitions) -> tuple[graph.Model, list[Re
     model = definitions.load_model(job.model)
     job.add_inputs("external_data", model.files)
     shapes = apply_shape_options(model, options)
+    binding = bind_cache(model, options)
 
     _log.info("Matching %d rules", len(definitions.rules))
     rewritten = rewrite_graph(model, definitions.rules, definitions.registry, check=options.verify)
     job.add_inputs("parameter", definitions.named_files(model))
     record_matches(report, rewritten, options.expected_matches())
 
+    apply_precision(model, options, binding, report)
+    apply_cache(model, options, binding, report)
     report.nodes_after = len(model.nodes())
     return model, shapes
 

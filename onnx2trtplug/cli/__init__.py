@@ -10,13 +10,15 @@ import typer
 
 from .. import __version__
 from ..errors import as_error
-from . import conversion, inspection
+from . import calibration, conversion, inspection
 from .terminal import print_error
 
 # Typer's own rendering of help and tracebacks would double the time of every start.
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(conversion.convert)
 app.command()(conversion.rewrite)
+app.command()(calibration.calibrate)
+app.command()(calibration.scales)
 app.add_typer(inspection.plugins, name="plugins")
 app.command()(inspection.doctor)
 

@@ -42,7 +42,10 @@ def print_rows(rows: Mapping[str, Sequence[str]], heading: str = "") -> None:
 
 @contextmanager
 def showing_progress(quiet: bool, verbose: bool) -> Iterator[None]:
-    """Show the package's log. A record marked `step` is one of many, and may be passed over."""
+    """Show the package's log.
+
+    A record marked `step` is one of many, and may be passed over; (done, total) draws a bar.
+    """
     logger = logging.getLogger("onnx2trtplug")
     handler = _Progress(live=sys.stderr.isatty() and not verbose, every_step=verbose)
     logger.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
@@ -75,15 +78,15 @@ class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         text, now = printable(self.format(record)), time.monotonic()
         if self._live and record.levelno < logging.WARNING:
-            self._spin(text)
+            self._spin(text, getattr(record, "step", None))
         elif self._every_step or not hasattr(record, "step") or now - self._last_line > _SECONDS_BETWEEN_STEPS:
             clear_progress()
             self._last_line = now
             typer.echo(f"[{now - self._start:5.1f}s] {text}", err=True)
 
-    def _spin(self, text: str) -> None:
+    def _spin(self, text: str, step: object) -> None:
         from rich.console import Console
-        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+        from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
         if _Progress.spinner is None:
             columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
@@ -91,3 +94,6 @@ class _Progress(logging.Handler):
             _Progress.spinner.add_task(text, total=None)
             _Progress.spinner.start()
         _Progress.spinner.update(_Progress.spinner.task_ids[0], description=text)
+        if isinstance(step, tuple):
+            _Progress.spinner.columns = (*_Progress.spinner.columns[:3], BarColumn())
+            _Progress.spinner.update(_Progress.spinner.task_ids[0], completed=step[0], total=step[1])

@@ -17,6 +17,7 @@ from ..graph import Model, Node, Tensor
 from ..graph.observe import magnitude
 from ..graph.operators import MOVING, op_of, reach
 from ..graph.schemas import setting
+from ..sdk.registry import plugin_code
 
 LARGEST = 512.0
 """A tensor that is seen to pass this stays wide. That leaves a factor of 128 for inputs that were not seen."""
@@ -59,7 +60,7 @@ def exact_inputs(node: Node) -> list[Tensor]:
         return list(filter(None, node.inputs))
     found = [setting(node, name, node.graph.model.opset) for name in _EXACT_INPUTS.get(op_of(node), ())]
     if node.plugin is not None:
-        with suppress(Unsupported):
+        with suppress(Unsupported), plugin_code(node.plugin):
             found = [node.inputs[index] for index in node.plugin.exact_inputs(*node.input_specs())]
     return [tensor for tensor in found if isinstance(tensor, Tensor)]
 

@@ -14,15 +14,19 @@ from ..errors import Unsupported
 from ..graph import Node
 from ..graph.schemas import LATEST
 from ..sdk import Plugin, Spec, require
+from ..sdk.registry import plugin_code
 from .hazards import EXACT
 
 _ONNX_TYPES = {float16: "tensor(float16)", bfloat16: "tensor(bfloat16)"}
 # TensorRT computes these from squares or exponentials in the type that they are given.
 _OVERFLOWING = frozenset("LpNormalization MeanVarianceNormalization LpPool GlobalLpPool LRN ReduceLogSumExp".split())
 # ONNX allows these types where TensorRT's parser or builder does not.
+_REFUSED = frozenset("NonMaxSuppression GridSample Upsample Celu".split())
 _FLOAT32_ONLY = {
-    float16: frozenset("NonMaxSuppression Upsample Celu".split()),
-    bfloat16: frozenset("NonMaxSuppression Upsample Celu GridSample DeformConv RoiAlign NonZero Mish".split()),
+    float16: _REFUSED,
+    bfloat16: _REFUSED.union(
+        "ConvTranspose DeformConv GRU HardSwish Mish NonZero RandomNormalLike RandomUniformLike".split()
+    ),
 }
 
 
@@ -36,7 +40,8 @@ class Signature:
 def narrow_signature(node: Node, floats: set[int], dtype: np.dtype, opset: int) -> Signature:
     """As many of the inputs `floats` as can be narrow, and the outputs that follow. Raises Unsupported for none."""
     if node.plugin is not None:
-        return _plugin_signature(node, node.plugin.in_precision(dtype), floats, dtype)
+        with plugin_code(node.plugin):
+            return _plugin_signature(node, node.plugin.in_precision(dtype), floats, dtype)
     require(not node.domain and onnx.defs.has(node.op, min(opset, LATEST)), "a custom operator")
     require(not node.bodies, "control flow")
     require(all(tensor.dtype is not None for tensor in (*node.inputs, *node.outputs) if tensor), "an unknown type")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Literal
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from ..dtypes import FLOATS, float32
 from ..errors import InputError, Unsupported
 from ..graph import Model
 from ..graph.observe import magnitude, observe
+from ..options import Method
 from ..sdk.rounding import LEVELS
 from .samples import Samples
 
-Method = Literal["minmax", "entropy", "percentile"]
 Progress = Callable[[int, int], None]
 """Called with the number of batches that have been run, and the number that will be."""
 

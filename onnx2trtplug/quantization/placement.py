@@ -20,6 +20,7 @@ from ..graph import Model, Node, Tensor
 from ..graph.operators import RESHAPING, op_of, reach
 from ..graph.schemas import READS_ONLY_SHAPE
 from ..sdk import Int8Form, Scales, Spec, quantize_weights
+from ..sdk.registry import plugin_code
 from .layers import Layer, find_layers
 from .scales import find_scale, usable_scale
 
@@ -166,7 +167,9 @@ class Placement:
         scales = Scales([s.value if s else None for s in before], [s.value if s else None for s in after], inner)
         try:
             specs = node.input_specs()
-            if (form := node.plugin.int8(scales, *specs)) is None:
+            with plugin_code(node.plugin):
+                form = node.plugin.int8(scales, *specs)
+            if form is None:
                 return None
             steps = [
                 {i: step for i in at if (step := known[i])}

@@ -34,3 +34,19 @@ class Calibration:
     float_layers: dict[str, str] = field(default_factory=dict)
     """The layers and plugins that stay in float, and why."""
     warnings: list[str] = field(default_factory=list)
+
+    def shortfalls(self) -> list[str]:
+        """A sentence on each way in which the cache did less than was hoped."""
+        found = []
+        if self.float_layers:
+            layer, reason = next(iter(self.float_layers.items()))
+            found.append(f"Layers left in float: {len(self.float_layers)}, such as {layer}, for {reason}.")
+        if self.ambiguous:
+            entry, names = next(iter(self.ambiguous.items()))
+            found.append(
+                f'Ambiguous entries left out: {len(self.ambiguous)}, such as "{entry}" for {" or ".join(names)}. '
+                "Settle them with --calibration-names."
+            )
+        if not self.applied and not found:
+            found.append("No scale was applied: the model has no float layer that INT8 would speed up.")
+        return found
