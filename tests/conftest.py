@@ -6,7 +6,7 @@ import pytest
 
 from onnx2trtplug.host import gpu_architecture
 
-pytest_plugins = ["tests.support.kernels"]
+pytest_plugins = ["tests.support.commands", "tests.support.kernels"]
 
 # One kernel cache for all tests, workers and runs, apart from the user's own.
 os.environ.setdefault("ONNX2TRTPLUG_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "onnx2trtplug"))
