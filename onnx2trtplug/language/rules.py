@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import InputError, Unsupported, suggest
 from ..sdk.registry import Registry
-from . import syntax
+from . import fields, syntax
 from .expressions import READ_ELSEWHERE, Expression, Scope, Vocabulary
 from .helpers import HELPERS
 from .patterns import Name, Operator, PatternReader, bound_names, first_operators, walk
@@ -118,12 +118,23 @@ class Rule:
                 (defined, read_template(syntax.parse(text), text, vocabulary, self._registry), text.place)
             )
             names.update(defined)
+            self._check_parameters(replacements[-1][1])
         for key in replace:
             if inputs := matched.intersection(syntax.targets(key)) - reader.lines.keys():
                 raise key.place.error(
                     f"`{min(inputs)}` is an input of the pattern, so it cannot be replaced. Rename it."
                 )
         return Variant(self, roots, computed, conditions, tuple(replacements), frozenset(matched))
+
+    def _check_parameters(self, template: Template) -> None:
+        """A value that a plugin's field cannot take would otherwise only make the rule decline its matches."""
+        for call in calls(template):
+            for field, given in call.settings:
+                if call.target and isinstance(given, Expression) and set() < given.names <= self.parameters.keys():
+                    try:
+                        fields.check_values(call.target, {field: given(Scope(self.parameters, {}, ()))})
+                    except (fields.FieldError, Unsupported) as error:
+                        raise InputError(f"Change --set {self.name}.{min(given.names)}: {error}") from error
 
 
 def _roots(reader: PatternReader, names: list[str]) -> tuple[Name, ...]:

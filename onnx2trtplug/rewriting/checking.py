@@ -120,8 +120,11 @@ class Trial:
             count = sum(map(math.prod, shapes.values()))
             if count > LARGE:
                 yield {t: (min(s[0], 2), *s[1:]) if s else s for t, s in shapes.items()}, largest, True
-            if count > ELEMENT_LIMIT:
-                raise Unsupported(f"its inputs have more than {ELEMENT_LIMIT:,} elements")
+            inner = (
+                substitute(t.spec.size, chosen) for n in self.before for t in n.outputs if t and t.dtype and t.shape
+            )
+            if max([count, *(2 * size for size in inner if isinstance(size, int))]) > ELEMENT_LIMIT:
+                raise Unsupported(f"its tensors have more than {ELEMENT_LIMIT:,} elements")
             yield shapes, largest, False
 
     def samples(self, shapes: dict[Tensor, tuple[int, ...]], largest: int) -> Iterator[dict[Tensor, np.ndarray]]:
@@ -134,9 +137,14 @@ class Trial:
     def results(self, shapes: dict[Tensor, tuple[int, ...]], largest: int) -> Iterator[tuple[Tensor, Comparison]]:
         for feeds in self.samples(shapes, largest):
             expected = evaluate(self.model, self.before, feeds, self.old)
-            actual = evaluate(self.model, self.after, feeds, self.new)
+            actual = evaluate(self.model, self.after, feeds, self.new, _run_unrounded)
             for tensor, wanted, got in zip(self.old, expected, actual, strict=True):
                 yield tensor, compare(wanted, got, self.allowed)
+
+
+def _run_unrounded(node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
+    assert node.plugin is not None
+    return node.plugin.unrounded().reference_outputs(arrays)
 
 
 def random_array(

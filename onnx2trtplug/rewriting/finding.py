@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import Unsupported
 from ..graph import Node, Tensor
 from ..graph.infer import Inference
+from ..graph.model import by_level
 from ..language import Variant
 from ..language.expressions import Scope, is_read_outside
 from .drafting import Draft
@@ -51,13 +52,13 @@ def find(
         except Unsupported as error:
             outcome.declined = outcome.declined or str(error)
             return False
-        nodes, replaced = scope.nodes, set(draft.replaces.values())
+        nodes, replaced = _reaching_up_to(draft, scope.nodes), set(draft.replaces.values())
         inner = [tensor for node in nodes for tensor in node.outputs if tensor and tensor not in replaced]
         shared = [tensor for tensor in inner if is_read_outside(tensor, nodes)]
         context = _needed_for([*draft.inputs, *(tensor for tensor in shared if tensor.from_shapes)], nodes, replaced)
         kept = _needed_for(shared, nodes, replaced) - context
         removed = [node for node in nodes if node not in kept and node not in context]
-        if len(kept) >= len(removed):
+        if len(kept.intersection(scope.nodes)) >= len(removed):
             read = next((tensor for tensor in shared if tensor.producer in kept), None)
             why = f'"{read.name}" is also read outside the match' if read else "it would remove no node"
             outcome.declined = outcome.declined or why
@@ -85,6 +86,25 @@ def is_still_possible(match: Match) -> bool:
     except Unsupported:
         return False
     return True
+
+
+def _reaching_up_to(draft: Draft, matched: Collection[Node]) -> Collection[Node]:
+    """A helper can give the replacement tensors from above the pattern. The nodes in between are replaced too."""
+    touched = {tensor for node in matched for tensor in (*node.inputs, *node.outputs)}
+    if all(tensor in touched or tensor.constant for tensor in draft.inputs):
+        return matched
+    reached, above, nodes = set(draft.inputs), dict[Node, None](), dict.fromkeys(matched)
+    pending = [tensor for node in matched for tensor in node.needs()]
+    while pending:
+        node = (tensor := pending.pop()).producer
+        if node and node.graph is draft.graph and not (tensor in reached or tensor.from_shapes or node in above):
+            above[node] = None
+            pending += node.needs()
+    for node in sorted(above, key=by_level):
+        if not reached.isdisjoint(node.needs()):
+            nodes[node] = None
+            reached.update(filter(None, node.outputs))
+    return nodes
 
 
 def _needed_for(tensors: Iterable[Tensor], nodes: Collection[Node], replaced: Collection[Tensor]) -> set[Node]:

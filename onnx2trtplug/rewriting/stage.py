@@ -8,6 +8,7 @@ from functools import cache
 
 from ..graph import Graph, Model, Node
 from ..graph.infer import Inference
+from ..graph.model import prune
 from ..language import Rule, Variant
 from ..language.patterns import NODE_LIMIT, Alternatives, Operator, Pattern, first_operators, parts
 from ..sdk.registry import Registry
@@ -31,6 +32,8 @@ def rewrite_graph(
     """Infer the model's types, and replace every match. With `check`, a replacement that differs is a CheckError."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), NODE_LIMIT * _FRAMES_PER_NODE))
     record = Rewrite(_node_count(model), matches={rule.name: 0 for rule in rules})
+    # PyTorch's exporter leaves copies that nothing reads, which would keep what they copy from being replaced.
+    prune([node for graph in model.graph.walk() for node in graph.nodes if node.op == "Identity"])
     adopted = adopt(model, registry, record, spare=custom_operators(rules))
     rewriter = _Rewriter(model, rules, record, Checker(model) if check else None, before_each)
     while True:

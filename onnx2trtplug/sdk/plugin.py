@@ -92,6 +92,10 @@ class Plugin(BaseModel):
         """This plugin in a model that is converted to `dtype`. Override it if a field names a type."""
         return self
 
+    def unrounded(self) -> Plugin:
+        """This plugin without an approximation that the user chose, which the check of a rule should not judge."""
+        return self
+
     def constrains_inputs(self) -> bool:
         return type(self).sample is not Plugin.sample
 
