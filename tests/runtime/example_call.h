@@ -1,0 +1,35 @@
+// The arguments of an enqueue that suits a plan, for programs that run the library's host code with no GPU.
+#pragma once
+
+#include <fstream>
+#include <iterator>
+
+#include "execution.h"
+
+inline std::string readFile(char const* path) {
+    std::ifstream file(path, std::ios::binary);
+    return {std::istreambuf_iterator<char>(file), {}};
+}
+
+struct ExampleCall {
+    std::vector<trt::Tensor> in, out;
+    std::vector<void*> addresses;
+
+    // Every dynamic axis has `size`.
+    ExampleCall(onnx2trtplug::Plan const& plan, int64_t size) : addresses(plan.inputs.size() + plan.outputs.size()) {
+        onnx2trtplug::Sizes sizes(plan);
+        sizes.evaluate([&](int64_t, int64_t) { return onnx2trtplug::Range{size, size}; });
+        auto describe = [&](onnx2trtplug::TensorSpec const& spec) {
+            trt::Tensor tensor{{0, {}}, int32_t(spec.type), trt::linearFormat, 1};
+            for (auto value : spec.shape) tensor.dims.size[tensor.dims.rank++] = sizes[value].low;
+            return tensor;
+        };
+        for (auto const& spec : plan.inputs) in.push_back(describe(spec));
+        for (auto const& spec : plan.outputs) out.push_back(describe(spec));
+    }
+
+    template <typename Start>
+    void enqueue(onnx2trtplug::Execution& execution, Start start) const {
+        execution.enqueue(in.data(), out.data(), addresses.data(), addresses.data() + in.size(), nullptr, start);
+    }
+};
