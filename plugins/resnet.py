@@ -1,10 +1,10 @@
 """MLPerf's three fusions of the first stage of ResNet-50."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import create_model
+from pydantic import AfterValidator, create_model
 
 from onnx2trtplug.sdk import (
     FLOATS,
@@ -241,6 +241,13 @@ class Br2bBr2cVersion1(Br2bBr2c):
     version = "1"
 
 
+def all_ones(values: np.ndarray | None) -> np.ndarray | None:
+    if values is not None and (values != 1).any():
+        raise ValueError("it must be all ones")
+    return values
+
+
+Ones = Annotated[Array | None, AfterValidator(all_ones), Field(description="All ones, as MLPerf always sends it.")]
 BLOCKS = ("res2a_", "res2b_", "res2c_")
 BRANCH = ("br2a", "br2b", "br2c")
 
@@ -260,3 +267,7 @@ class FullFusion(with_weight_fields("res2a_br1", *(block + part for block in BLO
     name = "RnRes2FullFusion_TRT"
     activations = ("x",)
     ranges = ("x", "res2a_br1", *(block + part for block in BLOCKS for part in (*BRANCH, "y")))
+
+    r_res2a_br2c_r: Ones = None
+    r_res2b_br2c_r: Ones = None
+    r_res2c_br2c_r: Ones = None

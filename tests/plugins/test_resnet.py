@@ -78,6 +78,12 @@ def test_mlperf_fields_hold_weights_factors_and_biases(run_plugin, version):
     assert_close(y, expected(IDENTITY, maps, weights), float16)
 
 
+def test_factors_of_unknown_meaning_must_be_ones():
+    plugin_class(FULL)(r_res2a_br2c_r=np.ones(256))
+    with pytest.raises(ValueError, match="all ones"):
+        plugin_class(FULL)(r_res2a_br2c_r=np.full(256, 2))
+
+
 def test_int8_form_lists_ranges_in_mlperf_order():
     maps, weights = draw(PROJECTION, float32)
     plugin, specs = plugin_class(PROJECTION)(), list(map(spec_of, maps + weights))
