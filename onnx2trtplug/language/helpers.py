@@ -91,13 +91,13 @@ def is_last_axis(axes: Any, tensor: Tensor) -> bool:
 @_listed
 def same_shape(first: Tensor, *others: Tensor | None) -> bool:
     """Those that are present have the same shape for every input of the model."""
-    return all(other is None or shape(other) == shape(first) for other in others)
+    return all(other is None or other is first or shape(other) == shape(first) for other in others)
 
 
 @_listed
 def shape(tensor: Any) -> list[Dim]:
     """A list of sizes. Dynamic sizes can be compared with `==` and used in arithmetic."""
-    return list(tensor.spec.shape if isinstance(tensor, Tensor) else np.shape(tensor))
+    return list((tensor.shape or tensor.spec.shape) if isinstance(tensor, Tensor) else np.shape(tensor))
 
 
 @_listed

@@ -90,7 +90,7 @@ class Rule:
             key = next(iter(replace))
             raise key.place.error(f"`{key}` is not defined under `match`.{suggest(key, reader.lines)}")
         own_names = [name for key in (own.match if shared.variants else match) for name in syntax.targets(key)]
-        roots = _roots(reader, [*reversed(replaced), *own_names])
+        roots = _roots(reader, [*(name for names, _ in reversed(lines) for name in names), *own_names])
 
         matched = bound_names(*roots)
         for name in (*lets, *shared.parameters):

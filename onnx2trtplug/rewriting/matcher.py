@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 from typing import Any
 
@@ -40,6 +40,7 @@ from .settings import Axes, Pair, line_up
 STEP_LIMIT = 100_000
 """On the nodes that the search may try, from one starting node."""
 _DUPLICATE_DEPTH = 6
+_COPIES = ("Identity", "Cast")
 
 Then = Callable[[], bool]
 
@@ -83,7 +84,7 @@ class Search:
             following = roots[index + 1]
             return self._root(index + 1, self.neighbours.candidates(following, self.values, self.nodes), then)
 
-        position = first_operators(root)[0].output
+        position = _first_output(root)
         for node in candidates:
             output = node.outputs[position] if position < len(node.outputs) else None
             if output is not None and self._name(root, output, next_root):
@@ -142,7 +143,17 @@ class Search:
         return then()
 
     def _alternatives(self, pattern: Alternatives, value: Any, then: Then) -> bool:
-        return any(_STEPS[type(option)](self, option, value, then) for option in pattern.options)
+        for option in _options(pattern, self._producing_op(value)):
+            if _STEPS[type(option)](self, option, value, then):
+                return True
+        return False
+
+    def _producing_op(self, value: Any) -> str | None:
+        """The operator that a pattern must start with to match `value`; None where every pattern must be tried."""
+        if self.explain or type(value) is not Tensor or value.from_shapes:
+            return None
+        node = value.producer
+        return "" if node is None else None if node.op in _COPIES and _is_copy(node) else node.op
 
     def _literal(self, pattern: Literal, value: Any, then: Then) -> bool:
         try:
@@ -277,21 +288,20 @@ class Search:
     def _operands(self, pattern: Operator, operands: Sequence[Pattern], node: Node, then: Then) -> bool:
         """Try every way of sharing `operands` between the two inputs of an Add or a Mul."""
         left, right = node.inputs
-        if len(operands) == 2:
-            first, second = operands
-            return self._all(((first, left), (second, right)), then) or (
-                left is not right and self._all(((first, right), (second, left)), then)
-            )
+        ops = self._producing_op(left), self._producing_op(right)
 
         def group(indices: tuple[int, ...], tensor: Tensor | None, rest: Then) -> bool:
             if len(indices) == 1:
                 return self.match(operands[indices[0]], tensor, rest)
             return self._operator(pattern, tensor, rest, [operands[at] for at in indices])
 
-        def both(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-            return group(first, left, lambda: group(second, right, then))
-
-        return any(both(*halves) for halves in _halves(len(operands)))
+        splits = _splits(pattern.op, tuple(operands), *ops)
+        for first, second in splits[:1] if left is right and len(operands) == 2 else splits:
+            # In the order of the pattern, so that a rule can put its cheapest test first.
+            early, late = ((first, left), (second, right)) if 0 in first else ((second, right), (first, left))
+            if group(*early, partial(group, *late, then)):
+                return True
+        return False
 
     def _count_step(self) -> None:
         self._steps += 1
@@ -314,14 +324,37 @@ _STEPS: dict[type, Callable[[Search, Any, Any, Then], bool]] = {
 
 
 @cache
-def _halves(count: int) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
-    """The ways to split `count` operands in two, the usual left-to-right grouping first."""
-    firsts = [first for size in range(count - 1, 0, -1) for first in combinations(range(count), size)]
-    return [(first, tuple(at for at in range(count) if at not in first)) for first in firsts]
+def _options(pattern: Pattern, op: str | None) -> tuple[Pattern, ...]:
+    """Those alternatives of `pattern` that can match a tensor that `op` computes."""
+    if isinstance(pattern, Alternatives):
+        return tuple(option for part in pattern.options for option in _options(part, op))
+    if op is None:
+        return (pattern,)
+    if isinstance(pattern, Name) and pattern.pattern:
+        return (pattern,) if _options(pattern.pattern, op) else ()
+    return () if isinstance(pattern, Operator) and pattern.op != op else (pattern,)
+
+
+@cache
+def _splits(op: str, operands: tuple[Pattern, ...], *input_ops: str | None) -> list[list[tuple[int, ...]]]:
+    """The ways to split `operands` that suit what computes the two inputs, the usual left-to-right grouping first."""
+
+    def suits(half: tuple[int, ...], input_op: str | None) -> bool:
+        return bool(_options(operands[half[0]], input_op)) if len(half) == 1 else input_op in (op, None)
+
+    every = range(len(operands))
+    firsts = [first for size in every[:0:-1] for first in combinations(every, size)]
+    splits = [[first, tuple(at for at in every if at not in first)] for first in firsts]
+    return [halves for halves in splits if all(map(suits, halves, input_ops))]
+
+
+@cache
+def _first_output(root: Name) -> int:
+    return first_operators(root)[0].output
 
 
 def _is_copy(node: Node) -> bool:
-    if node.domain or node.op not in ("Identity", "Cast") or node.origin is not None or node.inputs[0] is None:
+    if node.domain or node.op not in _COPIES or node.origin is not None or node.inputs[0] is None:
         return False
     return node.op == "Identity" or (node.output.dtype is not None and node.output.dtype == node.inputs[0].dtype)
 
