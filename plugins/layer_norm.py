@@ -1,6 +1,6 @@
 """LayerNorm and RMSNorm, with the additions that come before them and the scale and shift that come after."""
 
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from onnx2trtplug.sdk import (
     Plugin,
     Scales,
     Spec,
+    Unsupported,
+    helper,
     int8,
     product,
     require,
@@ -60,11 +62,12 @@ class Normalization(Plugin):
         for name, weights in {"scale": scale, "shift": shift, "bias": bias}.items():
             if weights:
                 weights.expect(name, FLOATS)
-                aligned = (1,) * (x.rank - weights.rank) + weights.shape
-                require(aligned == wanted, f"{name} ({weights}) does not lie along the axes {list(axes)} of x ({x})")
+                if (1,) * (x.rank - weights.rank) + weights.shape != wanted:
+                    raise Unsupported(f"{name} ({weights}) does not lie along the axes {list(axes)} of x ({x})")
         if residual:
             expect_real(residual, "residual", self.residual_scale)
-            require(residual.shape == x.shape, f"residual ({residual}) does not have the shape of x ({x})")
+            if residual.shape != x.shape:
+                raise Unsupported(f"residual ({residual}) does not have the shape of x ({x})")
         return [Spec(int8 if self.output_scale else x.dtype, x.shape), *[Spec(x.dtype, x.shape)] * self.output_sum]
 
     def launch(self, run: Launcher, x: Buffer, *others: Buffer | None) -> None:
@@ -172,3 +175,17 @@ class LayerNormWithWeights(Plugin):
         shape = self.normalized_shape
         scale, shift = (weights.astype(np.float32).reshape(shape) for weights in (self.W, self.B))
         return _normalized(x, tuple(range(-len(shape), 0)), self.eps, center=True) * scale + shift
+
+
+@helper
+def are_statistics(x: Any, axes: list[int], *statistics: Any) -> bool:
+    """Each that is present has the shape of `x` with 1 along `axes`, and so broadcasts back to where it came from."""
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.spec.shape))
+    return all(statistic is None or statistic.shape == shape for statistic in statistics)
+
+
+@helper
+def is_centred(x: Any) -> bool:
+    """`x` is a tensor less a mean, so that its RMSNorm is the second half of a LayerNorm."""
+    mean = x.producer.inputs[1].producer if x.producer and x.producer.op == "Sub" else None
+    return mean is not None and mean.op == "ReduceMean" and mean.inputs[0] is x.producer.inputs[0]
