@@ -1,0 +1,57 @@
+"""Finds the rows that a block of a flat tensor lies in, and copies rows by their indices."""
+
+import numpy as np
+
+from onnx2trtplug.sdk import Buffer, Launcher, cdiv, kernel, product, tl
+
+
+@kernel
+def divide(start: tl.tensor, lanes: tl.tensor, width: tl.tensor) -> tl.tensor:
+    """`start + lanes` divided by `width`: the quotient, again as a scalar and small lanes, and the remainder.
+
+    Only the scalar takes a 64-bit division, which is slow. The lanes are below 2**16.
+    """
+    first = start // width
+    phase = start - first * width  # with %, Triton loses sight of its alignment
+    if isinstance(width, tl.tensor) or width > 1 << 30:
+        step = min(width, 1 << 16)
+        rows = (lanes + (step - min(width - phase, step)).to(tl.int32)).to(tl.uint32) // tl.cast(step, tl.uint32)
+        columns = phase + lanes - rows.to(tl.int64) * width
+    else:
+        rows = (lanes + phase.to(tl.int32)).to(tl.uint32) // width
+        columns = ((lanes + phase.to(tl.int32)).to(tl.uint32) % width).to(tl.int32)
+    return first, rows.to(tl.int32), columns
+
+
+@kernel
+def wrap(index: tl.tensor, length: tl.tensor) -> tl.tensor:
+    """ONNX's reading of an index, where a negative one counts from the end, and whether it is in range."""
+    wide = index.to(tl.int64)
+    wide = tl.where(wide < 0, wide + length, wide)
+    return wide, (wide >= 0) & (wide < length)
+
+
+@kernel
+def gather_rows(
+    table: tl.tensor, ids: tl.tensor, y: tl.tensor, count: tl.tensor, height: tl.tensor, width: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    start, lanes = tl.program_id(0).to(tl.int64) * BLOCK, tl.arange(0, BLOCK)
+    first, rows, columns = divide(start, lanes, width)
+    inside = first + rows < count
+    row, valid = wrap(tl.load(ids + first + rows, inside), height)
+    tl.store(y + start + lanes, tl.load(table + row * width + columns, inside & valid, other=0), inside)
+
+
+def launch_gather_rows(run: Launcher, table: Buffer, ids: Buffer, y: Buffer) -> None:
+    """Store `table[ids]`, with zeros for an index that is out of range."""
+    block = 4096 // y.dtype.itemsize
+    run(gather_rows, cdiv(y.size, block), table, ids, y, ids.size, table.shape[0], product(table.shape[1:]), block)
+
+
+def rows_at(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """What `launch_gather_rows` stores."""
+    valid = (ids >= -len(table)) & (ids < len(table))
+    rows = np.zeros((*ids.shape, *table.shape[1:]), table.dtype)
+    rows[valid] = table[ids[valid]]
+    return rows

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+
+from onnx2trtplug.sdk import Spec, Unsupported, bfloat16, float16, float32, int32, int64
+from tests.support.indexing import assert_equal, integers, kernel_and_reference, normal, tensor
+from tests.support.kernels import plugin_class
+
+GatherElements = plugin_class("GatherElementsPlugins")
+
+
+@pytest.mark.parametrize(
+    ("data_shape", "index_shape", "dim", "dtype", "index_type", "dynamic"),
+    [
+        ((9, 300), (9, 256), 1, float16, int64, True),
+        ((5, 6, 7, 8), (4, 11, 7, 5), -3, float32, int32, False),
+        ((5, 6, 70), (13, 6, 70), 0, bfloat16, int64, {0: [0, 1, 2], 1: [0, 1, 2]}),
+        ((40,), (1100,), 0, int64, int32, False),
+        ((3, 4), (0, 2), 1, float32, int64, True),
+    ],
+)
+def test_elements_are_picked(run_plugin, data_shape, index_shape, dim, dtype, index_type, dynamic):
+    length = data_shape[dim]
+    data, index = normal(data_shape, dtype), integers(index_shape, -length, length, index_type)
+    for (y,) in kernel_and_reference(run_plugin, GatherElements(dim=dim), data, index, dynamic=dynamic):
+        assert_equal(y, torch.gather(tensor(data), dim, tensor(index).long() % length))
+
+
+def test_an_index_out_of_range_gives_zero(run_plugin):
+    data, index = np.array([[1, 2], [3, 4]], float32), np.array([[2, 1, -3], [2**62, -1, -(2**63)]])
+    for (y,) in kernel_and_reference(run_plugin, GatherElements(dim=1), data, index):
+        assert y.tolist() == [[0, 2, 0], [0, 4, 0]]
+
+
+def test_an_index_larger_than_the_data_never_reads_past_it(run_plugin):
+    data, index = np.ones((2, 3), float32), np.zeros((5, 1), int32)
+    (y,) = run_plugin(GatherElements(dim=1), data, index, dynamic=True)
+    assert y[:, 0].tolist() == [1, 1, 0, 0, 0]
+    with pytest.raises(Unsupported, match="larger than data"):
+        GatherElements(dim=1).outputs(Spec(float32, data.shape), Spec(int32, index.shape))
+
+
+@pytest.mark.slow
+def test_more_than_two_billion_elements(run_on_gpu):
+    data, index = np.resize(normal(9973, float16), (2**15 + 1, 2**16)), integers((2**15 + 1, 3), 0, 2**16, int32)
+    (y,) = run_on_gpu(GatherElements(dim=1), data, index, dynamic=True)
+    np.testing.assert_array_equal(y, np.take_along_axis(data, index, 1))
