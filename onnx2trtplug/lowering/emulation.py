@@ -85,6 +85,7 @@ def _patches(check: AccessCheck) -> list[tuple[Any, str, Any]]:
         (builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False)),
         (builder, "get_bf16", lambda value: scalar(value, tl.bfloat16).handle),
         (builder, "cast_impl", lambda source, dtype: _handle(source.data, dtype)),
+        (builder, "create_splat", _splat),
         (builder, "create_extern_elementwise", _library_call),
         (builder, "create_inline_asm", assembly),
         checked("create_masked_load", 0, 1, writes=False),
@@ -110,6 +111,11 @@ def _named_numpy_type(name: str) -> np.dtype:
 
 def _handle(data: np.ndarray, dtype: tl.dtype) -> Any:
     return interpreter.TensorHandle(data.astype(_numpy_type(dtype)), dtype.scalar)
+
+
+def _splat(shaped: tl.block_type, value: Any) -> Any:
+    """The result of a comparison is labelled with its operands' type, which Triton's version would convert it to."""
+    return interpreter.TensorHandle(np.full(shaped.shape, value.data.flat[0]), value.dtype.scalar)
 
 
 @lru_cache(1024)

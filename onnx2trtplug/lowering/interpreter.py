@@ -10,6 +10,7 @@ import numpy as np
 import triton.language as tl
 
 from ..dtypes import POISON
+from ..errors import BackendError
 from ..sdk.launch import Buffer, FileBuffer, Variable
 from ..sdk.plugin import Plugin
 from ..sdk.spec import Spec
@@ -49,6 +50,9 @@ class Interpreter:
                 if array is None or (array.dtype, array.shape) != (buffer.dtype, evaluate(*buffer.shape)):
                     raise ValueError(f"input {buffer.index} must be {buffer}")
                 memory[buffer] = np.ascontiguousarray(array)
+        for condition, reason in run.requirements:
+            if evaluate(condition) == (0,):
+                raise BackendError(f"The inputs' shapes do not fit: {reason}.")
         for buffer in (*run.outputs, *run.buffers):
             if buffer not in memory:
                 memory[buffer] = np.empty(evaluate(*buffer.shape), buffer.dtype)

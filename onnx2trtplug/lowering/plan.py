@@ -56,6 +56,7 @@ class Plan:
     expressions: dict[tuple[int, int, int], int] = field(default_factory=dict)
     inputs: list[tuple[int, list[int]]] = field(default_factory=list)
     outputs: list[tuple[int, list[int]]] = field(default_factory=list)
+    requirements: list[tuple[int, str]] = field(default_factory=list)
     workspaces: list[int] = field(default_factory=list)
     states: list[int] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
@@ -77,8 +78,8 @@ class Plan:
 
     def serialize(self) -> bytes:
         buffers = (self.workspaces, self.states, self.sections)
-        parts = (self.name, list(self.expressions), self.inputs, self.outputs, *buffers, self.kernels, self.launches)
-        body = _encode(parts)
+        shapes = (list(self.expressions), self.inputs, self.outputs, self.requirements)
+        body = _encode((self.name, *shapes, *buffers, self.kernels, self.launches))
         return b"O2TPPLAN" + _encode((VERSION, len(body), zlib.crc32(body))) + body
 
     def _expression(self, kind: str, left: int, right: int) -> int:

@@ -115,6 +115,7 @@ class _Draft:
         position = {buffer.index: at for at, buffer in enumerate(self.inputs)}
         symbols = {name: axis._replace(input=position[axis.input]) for name, axis in recording.symbols.items()}
         plan = self.plan = Plan(request.plugin.name, symbols)
+        plan.requirements = [(plan.value(condition), reason) for condition, reason in recording.run.requirements]
         self.sources: dict[Buffer, tuple[Source, int]] = {}
         for buffer in (*self.inputs, *constants):
             spec = spec_of(constants[buffer]) if buffer in constants else buffer

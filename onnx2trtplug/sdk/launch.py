@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..sizes import Dim, known_divisor
-from .spec import Spec
+from ..sizes import Dim, Size, known_divisor
+from .spec import Spec, require
 
 BufferKind = Literal["input", "output", "workspace", "constant", "state", "file"]
 
@@ -83,6 +83,7 @@ class Launcher:
         """The bytes of shared memory that one block may use on every target."""
         self.launches: list[Launch] = []
         self.buffers: list[Buffer] = []
+        self.requirements: list[tuple[Size, str]] = []
 
     def __call__(
         self,
@@ -103,6 +104,13 @@ class Launcher:
         if when != 0:
             grid = grid if isinstance(grid, tuple) else (grid,)
             self.launches.append(Launch(kernel, grid, arguments, named, num_warps, num_stages, when * 1))
+
+    def require(self, condition: Dim, reason: str) -> None:
+        """Fail, with `reason`, any call for whose sizes `condition` is 0. For equality, write `(a <= b) & (b <= a)`."""
+        if isinstance(condition, Size):
+            self.requirements.append((condition, reason))
+        else:
+            require(condition, reason)
 
     def variable(self, size: Dim, multiple_of: int = 1) -> Variable:
         """`size` as an int64 argument even if it is static, so that launches that differ in it share one compile."""

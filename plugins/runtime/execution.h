@@ -32,6 +32,7 @@ public:
             sizes.checkShape("input ", at, plan.inputs[at], in[at].dims, in[at].dims);
         for (size_t at = 0; at < plan.outputs.size(); ++at)
             sizes.checkShape("output ", at, plan.outputs[at], out[at].dims, out[at].dims);
+        sizes.checkRequirements();
         for (auto const& launch : plan.launches)
             for (int axis = 0; axis < 3; ++axis)
                 if (int64_t limit = axis == 0 ? INT32_MAX : 65535; runs(launch) && size(launch.grid[axis]) > limit)

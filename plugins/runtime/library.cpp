@@ -82,6 +82,7 @@ public:
             Sizes sizes = overProfile(in, inputCount);
             for (int32_t at = 0; at < inputCount; ++at)
                 sizes.checkShape("input ", at, plan.inputs[at], in[at].min, in[at].max);
+            sizes.checkRequirements();
         });
     }
 

@@ -30,6 +30,12 @@ struct TensorSpec {
     std::vector<Value> shape;
 };
 
+// A condition on the inputs' sizes, and what to say if it is 0.
+struct Requirement {
+    Value condition;
+    std::string reason;
+};
+
 // A part of the data file.
 struct Section {
     std::string file;
@@ -58,6 +64,7 @@ struct Plan {
     std::string name;
     std::vector<Expression> expressions;
     std::vector<TensorSpec> inputs, outputs;
+    std::vector<Requirement> requirements;
     std::vector<Value> workspaces; // sizes in bytes
     std::vector<int64_t> states;   // sizes in bytes
     std::vector<Section> sections;
@@ -131,6 +138,7 @@ private:
             if (kind == Expression::axis &&
                 (size_t(input) >= plan.inputs.size() || size_t(axis) >= plan.inputs[input].shape.size()))
                 damaged("it reads an axis that no input has");
+        list(plan.requirements, [&] { return Requirement{value(), string()}; });
         list(plan.workspaces, value);
         list(plan.states, [&] { return number(0, largest); });
         list(plan.sections, [&] {

@@ -74,6 +74,12 @@ public:
             fail("it has ", count, " inputs, but was compiled for ", plan.inputs.size());
     }
 
+    void checkRequirements() const {
+        for (auto const& [condition, reason] : plan.requirements)
+            if (ranges[condition].low == 0 && ranges[condition].high == 0)
+                fail("the inputs' shapes do not fit: ", reason);
+    }
+
     void checkType(char const* role, size_t index, TensorSpec const& spec, trt::Tensor const& tensor) const {
         if (tensor.type != spec.type || tensor.format != trt::linearFormat ||
             size_t(tensor.dims.rank) != spec.shape.size())

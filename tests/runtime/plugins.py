@@ -31,6 +31,7 @@ class Everything(Plugin):
         return x, Spec(int64, ())
 
     def launch(self, run, absent, weights, x, y):
+        run.require(x.shape[0] <= 10**6, "there are more than a million rows")
         partial, calls = run.workspace(float32, *x.shape), run.state(int64, 1)
         run(add, cdiv(x.size, BLOCK), x, y, partial, x.size, 2**31 - 1)
         run(add, cdiv(x.size, BLOCK), partial, run.constant(2 * weights.value), run.outputs[0], x.size, weights.size)

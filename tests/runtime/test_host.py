@@ -75,6 +75,17 @@ def test_file_buffers_are_read_from_gpu_and_host_memory(run_plugin):
     np.testing.assert_array_equal(y, x + 2 * np.arange(7, 57))
 
 
+def test_a_call_that_breaks_a_requirement_fails(run_plugin):
+    class Even(AddStored):
+        def launch(self, run, x):
+            run.require(x.shape[0] % 2 < 1, "the rows must come in pairs")
+
+    call = run_plugin.prepare(Even(), np.ones(2, float32), dynamic=True)
+    assert call(np.ones(4, float32))[0].shape == (4,)
+    with pytest.raises(BackendError, match="shapes do not fit: the rows must come in pairs"):
+        call(np.ones(3, float32))
+
+
 def test_a_missing_creator_is_named_with_the_near_ones():
     with pytest.raises(InputError, match="Did you mean Onnx2TrtPlug version 1"):
         find_creator(RUNTIME_LIBRARY, "Onnx2TrtPlug", "2")

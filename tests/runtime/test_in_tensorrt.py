@@ -74,7 +74,7 @@ def test_it_needs_only_the_c_and_cpp_runtimes():
 
 
 BUILD = """
-logger = trt.Logger()
+logger = trt.Logger(trt.Logger.ERROR)
 builder = trt.Builder(logger)
 assert builder.get_plugin_registry().load_library(library)
 for path in sys.argv[1:]:

@@ -1,5 +1,7 @@
 """What kernels may do, and that it means the same interpreted and compiled."""
 
+from typing import Any
+
 import numpy as np
 import pytest
 
@@ -103,6 +105,16 @@ def test_kernels_come_from_neighbouring_files(run_plugin, tmp_path):
     )
     (y,) = run_plugin(load_plugins([tmp_path]).find("Steps")(), np.array(1, int32))
     assert (y.shape, y.item()) == ((), 7)
+
+
+def test_scalars_and_constants_mix_with_blocks(run_plugin):
+    @kernel
+    def mixed(x, y, count, FIRST: tl.constexpr, unused: Any) -> None:
+        index = tl.arange(0, WIDTH)
+        tl.store(y + index, tl.load(x + index, (tl.load(x) < 1) & (index < 2), FIRST % WIDTH))
+
+    (y,) = run_plugin(Apply(function=mixed, extra=(19, None)), np.zeros(WIDTH, float32))
+    assert y.tolist() == [0, 0] + [3] * 14
 
 
 def test_an_element_that_no_kernel_writes_is_nan(run_plugin):

@@ -59,6 +59,12 @@ def test_inputs_that_differ_from_the_models_are_refused(second, message):
         lowered_layer(lowered).shapes([Layout(float32, (7, 48)), second, Layout(float32, (48,))])
 
 
+def test_the_library_checks_requirements():
+    lowered = compile_plugin(Everything(), *everything_inputs(3), dynamic=True, constants=[1])
+    with pytest.raises(BackendError, match="more than a million rows"):
+        output_shape(lowered, (10**6 + 1, 48), (10**6 + 1, 48), (48,))
+
+
 OPERATIONS = [
     *(lambda a, b: a + b, lambda a, b: a - b, lambda a, b: a * b, lambda a, b: (a < b) * 1, maximum, minimum),
     *(lambda a, b: a // (b * b + 1), lambda a, b: a % (b * b + 1), lambda a, b: cdiv(a, b * b + 1)),
