@@ -71,7 +71,14 @@ class DynamicShapes:
 
     def _of_Resize(self, node: Node) -> PartialShape | None:
         stretches = setting(node, "keep_aspect_ratio_policy", self.opset) in (None, "stretch")
-        return self._list(node, "sizes") or None if stretches and "axes" not in node.attributes else None
+        if not stretches or "axes" in node.attributes:
+            return None
+        if sizes := self._list(node, "sizes"):
+            return list(sizes)
+        if setting(node, "coordinate_transformation_mode", self.opset) == "tf_crop_and_resize":
+            return None
+        scales = zip(_shape(node), setting(node, "scales", self.opset).value.tolist(), strict=True)
+        return [size * int(scale) if scale.is_integer() else None for size, scale in scales]
 
     def _of_Tile(self, node: Node) -> PartialShape:
         return [size * count for size, count in zip(_shape(node), self._list(node, "repeats"), strict=True)]
