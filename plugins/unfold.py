@@ -14,11 +14,13 @@ from onnx2trtplug.sdk import (
     Plugin,
     Spec,
     cdiv,
+    helper,
     int8,
     is_static,
     kernel,
     maximum,
     require,
+    static,
     tl,
 )
 
@@ -118,6 +120,29 @@ class Unfold(Plugin):
     def _windows(self, shape: Any) -> list[Dim]:
         settings = zip(shape[2:], self.kernel_size, self.dilation, self.padding, self.stride, strict=True)
         return [
-            maximum((length + 2 * padding - dilation * (size - 1) - 1) // stride + 1, 0)
+            cdiv(maximum(length + 2 * padding - dilation * (size - 1), 0), stride)
             for length, size, dilation, padding, stride in settings
         ]
+
+
+@helper
+def sliding_window(length: Dim, table: Any, taps: Any, limit: Any, step: Any) -> list[int]:
+    """The size, dilation and stride of the windows whose indices cover an axis of `length`.
+
+    The indices, with a row for each tap, are either the constant `table` or `Range(0, limit, step) + taps`.
+    """
+    indices = (table or taps).value
+    require(indices.ndim == 2 and indices.size, "the indices are not a table of taps by windows")
+    size, count = indices.shape
+    dilation = int(indices[1, 0]) if size > 1 else 1
+    starts = length - dilation * (size - 1)
+    if table is None:
+        stride = int(step.value)
+        ends_there = count == 1 and (limit.value if limit.constant else limit.elements) == starts
+    else:
+        stride = int(indices[0, 1]) if count > 1 else static(starts, "the length of the axis")
+        ends_there = stride > 0 and cdiv(starts, stride) == count
+    regular = np.array_equal(indices, np.arange(size)[:, None] * dilation + np.arange(count) * stride)
+    require(regular and min(dilation, stride) > 0, "the indices are not those of a sliding window")
+    require(ends_there, "the windows do not run to the end of the axis")
+    return [size, dilation, stride]
