@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 from .options import DEFAULT_PERCENTILE, Method, Options
 
 if TYPE_CHECKING:
+    from .authoring.explaining import Explanation
     from .quantization import Cache
     from .report import Report
+    from .verification import Verification
 
 PathLike = str | os.PathLike[str]
 
@@ -48,3 +50,22 @@ def calibrate(
 
     paths = Path(model), Path(data), Path(output)
     return calibration.calibrate(*paths, method, percentile, batch_size, Options.of(options))
+
+
+def verify(
+    model: PathLike, inputs: PathLike | None = None, *, tolerance: float | None = None, **options: Any
+) -> Verification:
+    """Compare the converted model with the original, on the arrays in the .npz file `inputs` or on generated ones.
+
+    A difference raises nothing: it is the result's `first_difference`.
+    """
+    from .verification import verify_model
+
+    return verify_model(Path(model), Options.of(options), None if inputs is None else Path(inputs), tolerance)
+
+
+def explain(model: PathLike, *, misses: int = 5, **options: Any) -> list[Explanation]:
+    """The matches and nearest misses of the rules named by `rule`, or else in `rules`, or else on by default."""
+    from .authoring.explaining import explain_model
+
+    return explain_model(Path(model), Options.of(options), misses)

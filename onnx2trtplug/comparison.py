@@ -27,8 +27,8 @@ class Comparison:
     compared: int = 0
 
 
-def compare(expected: np.ndarray, actual: np.ndarray, allowed: float) -> Comparison:
-    """Integers must be equal. Where `expected` is NaN or infinite, any result will do."""
+def compare(expected: np.ndarray, actual: np.ndarray, allowed: float, strict: bool = False) -> Comparison:
+    """Integers must be equal. Where `expected` is NaN or infinite, any result will do, unless `strict`."""
     if expected.shape != actual.shape:
         return Comparison(f"has the shape {list(actual.shape)}, not {list(expected.shape)}", np.inf)
     if not expected.size:
@@ -43,6 +43,9 @@ def compare(expected: np.ndarray, actual: np.ndarray, allowed: float) -> Compari
             smallest = 6e-5 if expected.dtype == float16 else 1e-30
             errors = np.abs(actual.astype(np.float64) - wanted) / (np.abs(wanted) + typical + smallest)
             errors = np.where(finite, np.nan_to_num(errors, nan=np.inf), 0)
+            if strict and compared < expected.size:
+                same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
+                errors, compared = np.where(finite | same, errors, np.inf), expected.size
     else:
         errors, compared, allowed = np.asarray(expected != actual, np.float64), expected.size, 0
     worst = np.unravel_index(errors.argmax(), errors.shape)

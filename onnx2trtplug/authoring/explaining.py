@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from ..graph import Model, Node, Tensor
+from ..building.shapes import apply_shape_options
+from ..graph import Model, Node, Tensor, load
 from ..graph.infer import Inference
 from ..language import Rule
 from ..language.patterns import first_operators
 from ..language.syntax import ITEM
 from ..language.values import describe
-from ..rewriting import Declined, rewrite_graph
+from ..options import Options
+from ..rewriting import Declined, keeps_function, rewrite_graph
 from ..rewriting.finding import Match, find
 from ..rewriting.matcher import Miss
 from ..rewriting.neighbours import Neighbours
 from ..sdk.registry import Registry
+from .listing import named_rules
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,16 @@ class Explanation:
     misses: list[NearMiss] = field(default_factory=list)
     starts: list[str] = field(default_factory=list)
     """The operators at which the rule's search starts."""
+
+
+def explain_model(path: Path, options: Options, misses: int) -> list[Explanation]:
+    registry, named, everything = named_rules(options)
+    explanations = []
+    for rule in named or [rule for rule in everything if not rule.file.off_by_default]:
+        model = load(path, keeps_function([rule], registry))
+        apply_shape_options(model, options)
+        explanations.append(explain_rule(model, rule, registry, misses))
+    return explanations
 
 
 def explain_rule(model: Model, rule: Rule, registry: Registry, misses: int = 5) -> Explanation:

@@ -13,7 +13,7 @@ from ..dtypes import bfloat16, float32
 from ..errors import Unsupported
 from ..sdk.registry import plugin_code
 from . import weights
-from .model import Graph, Model, Node, Tensor
+from .model import PLUGIN_DOMAIN, Graph, Model, Node, Tensor
 from .save import Exporter, type_proto
 
 Values = dict[Tensor, Any]
@@ -24,7 +24,8 @@ _NEWEST_IR_VERSION = 10
 
 
 def run_reference(node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
-    assert node.plugin is not None
+    if node.plugin is None:
+        raise Unsupported(f"{node.op} comes from a compiled library, and has no reference")
     with plugin_code(node.plugin):
         return node.plugin.reference_outputs(arrays)
 
@@ -52,7 +53,7 @@ def evaluate(
             for node in run:
                 needed = {tensor: read(tensor) for tensor in node.needs()}
                 arrays = [needed[tensor] if tensor else None for tensor in node.inputs]
-                results = run_plugin(node, arrays) if node.plugin else _run_bodies(node, arrays, needed, run_plugin)
+                results = _run_bodies(node, arrays, needed, run_plugin) if node.bodies else run_plugin(node, arrays)
                 values.update((t, result) for t, result in zip(node.outputs, results, strict=False) if t)
         else:
             made = dict.fromkeys(tensor for node in run for tensor in node.outputs if tensor)
@@ -136,7 +137,9 @@ def _widen_graph(graph: onnx.GraphProto) -> None:
 
 
 def _holds_plugin(node: Node) -> bool:
-    return node.plugin is not None or any(_holds_plugin(inner) for body in node.bodies.values() for inner in body.nodes)
+    return node.domain == PLUGIN_DOMAIN or any(
+        _holds_plugin(inner) for body in node.bodies.values() for inner in body.nodes
+    )
 
 
 def _run_bodies(node: Node, arrays: list[Any], captured: Values, run_plugin: RunPlugin) -> list[Any]:

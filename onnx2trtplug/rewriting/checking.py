@@ -12,8 +12,8 @@ import numpy as np
 from ..comparison import FULL_PRECISION_TOLERANCE, Comparison, compare, tolerance
 from ..dtypes import is_float
 from ..errors import CheckError, Unsupported
-from ..graph import Model, Node, Tensor
-from ..graph.evaluate import evaluate
+from ..graph import PLUGIN_DOMAIN, Model, Node, Tensor
+from ..graph.evaluate import RunPlugin, evaluate, run_reference
 from ..graph.folding import is_few
 from ..graph.model import by_level
 from ..sdk.registry import plugin_code
@@ -28,10 +28,11 @@ _SPREADS = (3.0, 0.02, 50.0)
 # Sizes for the symbols, and one more than the largest integer input. Later tries suit graphs that the first does not.
 _TRIES = (((3, 5, 7, 11), 2), ((8,), 1), ((32,), 1))
 
+Results = list[tuple[Tensor, Comparison]]
+
 
 class Checker:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self) -> None:
         self._seen: dict[Hashable, str | None] = {}
 
     def check(self, match: Match) -> str | None:
@@ -39,45 +40,35 @@ class Checker:
         key = _kind(match)
         if key not in self._seen:
             try:
-                self._compare(Trial(match))
+                _refuse_wrong(match, Trial(match).on_samples())
                 self._seen[key] = None
             except Unsupported as error:
                 self._seen[key] = str(error)
         return self._seen[key]
 
-    def _compare(self, trial: Trial) -> None:
-        problem = Unsupported("the matched nodes gave no finite result to compare")
-        for shapes, largest, is_shortened in trial.shapes():
-            try:
-                results = list(trial.results(shapes, largest))
-            except Unsupported as error:
-                problem = error
-                continue
-            wrong = next(((tensor, result) for tensor, result in results if result.difference), None)
-            if wrong and not is_shortened:
-                rule, place = trial.match.variant.rule, trial.match.variant.replacements[-1][2]
-                raise CheckError(
-                    f"{place}: the rule {rule.name} is wrong at {trial.match.anchor.label}. With its replacement, "
-                    f'"{wrong[0].name}" {wrong[1].difference}. Correct the fields that it gives, or add a condition '
-                    f"under `where`; --skip-rule {rule.name} turns it off."
-                )
-            if not wrong and any(result.compared for _, result in results):
-                return
-        raise problem
+
+def _refuse_wrong(match: Match, results: Results) -> None:
+    for tensor, result in results:
+        if result.difference:
+            rule, place = match.variant.rule, match.variant.replacements[-1][2]
+            raise CheckError(
+                f"{place}: the rule {rule.name} is wrong at {match.anchor.label}. With its replacement, "
+                f'"{tensor.name}" {result.difference}. Correct the fields that it gives, or add a condition '
+                f"under `where`; --skip-rule {rule.name} turns it off."
+            )
 
 
 class Trial:
     """The two sides of a match, ready to run on the same inputs. Raises Unsupported if they cannot be."""
 
-    def __init__(self, match: Match) -> None:
+    def __init__(self, match: Match, run_plugin: RunPlugin = run_reference) -> None:
         self.match = match
+        self.run_plugin = run_plugin
         self.model = match.draft.graph.model
         self.old, self.new = list(match.draft.replaces.values()), list(match.draft.replaces)
         for node in match.draft.nodes:
-            if node.plugin is None and node.domain:
-                raise Unsupported(
-                    f"{node.op} is a custom operator or comes from a compiled library, and has no reference"
-                )
+            if node.domain not in ("", PLUGIN_DOMAIN):
+                raise Unsupported(f"{node.op} is a custom operator, and has no reference")
             if node.plugin is not None and not node.plugin.deterministic:
                 raise Unsupported(f"the outputs of {node.op} are random")
         self.feeds: dict[Tensor, None] = {}
@@ -95,13 +86,8 @@ class Trial:
         while pending:
             tensor = pending.pop()
             node = tensor.producer
-            if node is not None and node in self.match.nodes and tensor in self.old:
-                is_computed = True
-            else:
-                is_computed = (
-                    node is not None and not tensor.constant and (node in self.match.nodes or tensor.from_shapes)
-                )
-            if node is not None and is_computed:
+            is_inner = not tensor.constant and (node in self.match.nodes or tensor.from_shapes)
+            if node is not None and (is_inner or tensor in self.old):
                 pending += [] if node in nodes else node.needs()
                 nodes[node] = None
             elif not tensor.constant and tensor.data is None:
@@ -134,17 +120,31 @@ class Trial:
             feeds = {t: random_array(random, t.spec.dtype, shape, spread, largest) for t, shape in shapes.items()}
             yield make_valid(self.model, self.after, feeds, random)
 
-    def results(self, shapes: dict[Tensor, tuple[int, ...]], largest: int) -> Iterator[tuple[Tensor, Comparison]]:
-        for feeds in self.samples(shapes, largest):
-            expected = evaluate(self.model, self.before, feeds, self.old)
-            actual = evaluate(self.model, self.after, feeds, self.new, _run_unrounded)
-            for tensor, wanted, got in zip(self.old, expected, actual, strict=True):
-                yield tensor, compare(wanted, got, self.allowed)
+    def on(self, feeds: dict[Tensor, np.ndarray], strict: bool = False) -> Results:
+        expected = evaluate(self.model, self.before, feeds, self.old)
+        actual = evaluate(self.model, self.after, feeds, self.new, self._run_unrounded)
+        pairs = zip(self.old, expected, actual, strict=True)
+        return [(tensor, compare(wanted, got, self.allowed, strict)) for tensor, wanted, got in pairs]
 
+    def on_samples(self) -> Results:
+        """On generated inputs, of the first shapes that both sides can run."""
+        problem = Unsupported("the matched nodes gave no finite result to compare")
+        for shapes, largest, is_shortened in self.shapes():
+            try:
+                results = [result for feeds in self.samples(shapes, largest) for result in self.on(feeds)]
+            except Unsupported as error:
+                problem = error
+                continue
+            is_wrong = any(result.difference for _, result in results)
+            if not is_shortened if is_wrong else any(result.compared for _, result in results):
+                return results
+        raise problem
 
-def _run_unrounded(node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
-    assert node.plugin is not None
-    return node.plugin.unrounded().reference_outputs(arrays)
+    def _run_unrounded(self, node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
+        """An approximation that the user asked for is not a mistake of the rule."""
+        if node.plugin is not None and (exact := node.plugin.unrounded()) is not node.plugin:
+            node = Node.for_plugin(exact, node.inputs, list(filter(None, node.outputs)), node.name)
+        return self.run_plugin(node, arrays)
 
 
 def random_array(

@@ -35,7 +35,7 @@ def rewrite_graph(
     # PyTorch's exporter leaves copies that nothing reads, which would keep what they copy from being replaced.
     prune([node for graph in model.graph.walk() for node in graph.nodes if node.op == "Identity"])
     adopted = adopt(model, registry, record, spare=custom_operators(rules))
-    rewriter = _Rewriter(model, rules, record, Checker(model) if check else None, before_each)
+    rewriter = _Rewriter(model, rules, record, Checker() if check else None, before_each)
     while True:
         # A replacement can reveal the type of a custom node's output, on which matches further on depend.
         rewriter.inference.graph(model.graph)

@@ -1,0 +1,39 @@
+"""Which rules the authoring commands work on, and what there is to say of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..definitions import load_definitions, load_registry
+from ..language import Rule, load_rules, read_rules
+from ..options import Options
+from ..sdk.registry import Registry
+
+
+def named_rules(options: Options, paths: Iterable[Path] = ()) -> tuple[Registry, list[Rule], list[Rule]]:
+    """The plugins; the rules that --rule names, or else those in the user's files; and every rule."""
+    registry, files = load_registry(options), [*options.rules, *paths]
+    chosen = load_rules(
+        files, registry, on=options.rule, skip=options.skip_rule, defaults=False, parameters=options.rule_parameters()
+    )
+    named = [rule for rule in chosen if rule.name in options.rule or not options.rule]
+    return registry, named, [r for r in read_rules(files, registry).values() if r.name not in options.skip_rule]
+
+
+def describe_rules(options: Options) -> list[dict[str, Any]]:
+    definitions = load_definitions(options)
+    on = {rule.name: rule for rule in definitions.rules}
+    return [
+        {
+            "name": rule.name,
+            "on": rule.name in on,
+            "summary": rule.file.summary,
+            "off_by_default": rule.file.off_by_default if rule.is_builtin else "",
+            "plugins": rule.plugins,
+            "parameters": rule.parameters,
+            "file": str(rule.place.path),
+        }
+        for rule in (read_rules(options.rules, definitions.registry) | on).values()
+    ]

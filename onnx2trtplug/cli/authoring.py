@@ -1,0 +1,193 @@
+"""The commands `explain`, `verify` and `rules`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .. import api
+from ..errors import CheckError, InputError
+from .inspection import JsonOption
+from .settings import ModelArgument, Settings, takes
+from .terminal import clear_progress, print_rows, printable
+
+if TYPE_CHECKING:
+    from ..authoring.explaining import Explanation
+    from ..verification import Level
+
+rules = typer.Typer(no_args_is_help=True, help="List, draft and test rules.")
+
+_LEVELS = {"reference": "NumPy references", "kernels": "GPU kernels", "engine": "Engine"}
+_SHOWN = 5
+
+
+@takes("rules", "plugins", "precision", "shapes")
+def verify(
+    settings: Settings,
+    model: ModelArgument,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="An array for each input; by default they are generated.")
+    ] = None,
+    tolerance: Annotated[float | None, typer.Option(min=0, help="The relative error allowed end to end.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare the converted model with the original, by replacement and end to end."""
+    result = api.verify(model, inputs, tolerance=tolerance, **vars(settings.options(model)))
+    clear_progress()
+    if as_json:
+        typer.echo(json.dumps(asdict(result), indent=2))
+    elif not settings.quiet:
+        matches = ", ".join(f"{name} {count}" for name, count in result.matches.items() if count)
+        rows = {"Matches": [matches or "none"], "Inputs": [f"{name} {shape}" for name, shape in result.inputs.items()]}
+        print_rows(rows | {_LEVELS[level.name]: _level_lines(level) for level in result.levels})
+    if first := result.first_difference:
+        what = f"The first replacement that differs is {first.rule} at {first.node}: " if first.rule else "The output "
+        raise CheckError(f'{what}"{first.tensor}" {first.detail}.')
+
+
+def _level_lines(level: Level) -> list[str]:
+    if level.skipped:
+        return [f"not run: {level.skipped}"]
+    verdict = f"{len(level.differences)} differ" if level.differences else "all agree"
+    lines = [f"compared {level.replacements} replacements and {level.outputs} outputs: {verdict}"]
+    lines[0] += f" (largest relative error {level.largest_error:.1e})"
+    lines += [f"{milliseconds:.3f} ms {how}" for how, milliseconds in level.milliseconds.items()]
+    lines += _some([f'differs: {each.rule or "output"} "{each.tensor}"' for each in level.differences])
+    return lines + _some([f"unchecked: {text}" for text in level.unchecked])
+
+
+def _some(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _SHOWN + 1 else [*lines[:_SHOWN], f"and {len(lines) - _SHOWN} more"]
+
+
+@takes("rules", "plugins", "shapes")
+def explain(
+    settings: Settings,
+    model: ModelArgument,
+    draw: Annotated[bool, typer.Option("--draw", help="Show each match's subgraph, before and after.")] = False,
+    dot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the subgraphs for Graphviz.")] = None,
+    misses: Annotated[int, typer.Option(min=0, help="How many kinds of near miss to show.")] = _SHOWN,
+    as_json: JsonOption = False,
+) -> None:
+    """Show each match of the rules that --rule or --rules names, and why the nearest misses missed."""
+    found = api.explain(model, misses=misses, **vars(settings.options(model)))
+    clear_progress()
+    if dot is not None:
+        from ..authoring.drawing import as_dot
+
+        _write(dot, as_dot([match for explanation in found for match in explanation.matches]), model)
+    if as_json:
+        typer.echo(json.dumps(list(map(asdict, found)), indent=2))
+        return
+    for explanation in found:
+        _show_explanation(explanation, draw)
+
+
+def _show_explanation(explanation: Explanation, draw: bool) -> None:
+    count = len(explanation.matches)
+    typer.secho(printable(f"{explanation.rule}: {count} match{'es' * (count != 1)}"), bold=True)
+    for number, match in enumerate(explanation.matches, 1):
+        rows = {"replaces": [", ".join(step.op for step in match.before)], "with": list(map(str, match.after))}
+        if draw:
+            names = [f"{name} = {value}" for name, value in match.names.items()]
+            rows = {"before": list(map(str, match.before)), "after": rows["with"], "names": names}
+        print_rows(rows, f"Match {number}, at {match.node}")
+    for declined in explanation.declined:
+        print_rows({"why": [declined.reason]}, f"Left alone, at {declined.node}")
+    for miss in explanation.misses:
+        others = f", and {miss.count - 1} more like it" if miss.count > 1 else ""
+        heading = f"Miss after {miss.matched} node{'s' * (miss.matched != 1)}, at {miss.node}{others}"
+        print_rows({"line": [miss.place], "why": [miss.reason]}, heading)
+    if not count and not explanation.declined and not explanation.misses:
+        typer.echo(
+            printable(f"The search starts at {' or '.join(explanation.starts)}, and the model has no such node.")
+        )
+
+
+@rules.command("list")
+@takes("rules", "plugins")
+def list_rules(settings: Settings, as_json: JsonOption = False) -> None:
+    """List the rules, whether each is on, and why not."""
+    from ..authoring.listing import describe_rules
+
+    found = describe_rules(settings.options())
+    clear_progress()
+    if as_json:
+        typer.echo(json.dumps(found, indent=2))
+        return
+    rows = {}
+    for rule in sorted(found, key=lambda rule: not rule["on"]):
+        lines = [f"{'on ' if rule['on'] else 'off'}  {rule['summary']} -> {', '.join(rule['plugins']) or 'ONNX'}"]
+        lines += [f"     {rule['off_by_default']}"] if rule["off_by_default"] and not rule["on"] else []
+        rows[rule["name"]] = lines + [f"     --set {rule['name']}.{k}={v}" for k, v in rule["parameters"].items()]
+    print_rows(rows)
+
+
+@rules.command("new")
+def new_rule(
+    model: ModelArgument,
+    inputs: Annotated[list[str], typer.Option("--from", metavar="TENSOR", help="An input of the subgraph.")],
+    outputs: Annotated[list[str], typer.Option("--to", metavar="TENSOR", help="An output of the subgraph.")],
+    name: Annotated[str, typer.Option(help="The rule's name.")] = "my-rule",
+    replace: Annotated[str | None, typer.Option(metavar="CALL", help='The replacement, as "MyPlugin(x)".')] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file to write.")] = None,
+) -> None:
+    """Draft a rule, with examples, from the subgraph between named tensors."""
+    from .. import graph
+    from ..authoring.new_rule import draft_rule
+
+    if output is not None and output.exists():
+        raise InputError(f"{output} exists, and may hold a rule of your own. Choose another name, or remove it.")
+    loaded = graph.load(model)
+    graph.infer(loaded)
+    text = draft_rule(loaded, inputs, outputs, name, replace)
+    if output is None:
+        typer.echo(printable(text), nl=False)
+    else:
+        _write(output, text, model)
+
+
+@rules.command("test")
+@takes("rules", "plugins")
+def test_rules(
+    settings: Settings,
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", help="Rule files or folders.")] = None,
+) -> None:
+    """Run the examples of the rules that are named, or else of the built-in ones, and compare the numbers."""
+    from ..authoring.examples import run_examples
+    from ..authoring.listing import named_rules
+
+    registry, named, everything = named_rules(settings.options(), paths or ())
+    rows, failures = {}, 0
+    for rule in named or everything:
+        results = run_examples(rule, registry)
+        failed = [f"FAILED {result.place}: {result.failure}" for result in results if result.failure]
+        unchecked = dict.fromkeys(f"numbers unchecked: {result.unchecked}" for result in results if result.unchecked)
+        tally = f"{len(results) - len(failed)} of {len(results)} examples pass" if results else "has no examples"
+        rows[rule.name] = [tally, *failed, *unchecked]
+        failures += len(failed)
+    clear_progress()
+    print_rows(rows)
+    if failures:
+        raise CheckError(f"{failures} example{'s' * (failures != 1)} failed.")
+
+
+@rules.command("schema")
+def print_schema() -> None:
+    """Print the JSON Schema of rule files, for editors."""
+    from ..language.schema import RuleFile
+
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **RuleFile.model_json_schema()}
+    typer.echo(json.dumps(schema, indent=2))
+
+
+def _write(path: Path, text: str, model: Path) -> None:
+    from ..outputs import Outputs
+
+    with Outputs() as outputs:
+        outputs.protect([model])
+        outputs.stage(path).write_text(text, encoding="utf-8")

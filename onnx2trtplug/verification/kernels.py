@@ -1,0 +1,40 @@
+"""Runs plugin nodes on the GPU through the plugin host: ours as they are shipped, and those of users' libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import host
+from ..errors import InputError, Unsupported
+from ..graph import Node
+from ..lowering import lower_plugin
+from ..sdk.registry import Creator, Registry
+
+
+class Kernels:
+    def __init__(self, registry: Registry, architecture: int) -> None:
+        self._registry = registry
+        self._architecture = architecture
+        self._runners: dict[Node, Any] = {}
+
+    def __call__(self, node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
+        if node not in self._runners:
+            self._runners[node] = self._runner(node)
+        results: Sequence[np.ndarray] = self._runners[node](*arrays)
+        return results
+
+    def _runner(self, node: Node) -> Any:
+        if node.plugin is not None:
+            return host.LoweredRunner(lower_plugin(node.plugin, node.input_specs(), [self._architecture]))
+        fields = node.attributes
+        found = self._registry.find(node.op, fields.get("plugin_version", "1"), fields.get("plugin_namespace"))
+        if not isinstance(found, Creator) or found.interface != "IPluginV3":
+            raise Unsupported(f"{node.op} is not an IPluginV3 of a library that --plugin names")
+        try:
+            creator = host.find_creator(found.library, found.name, found.version, found.namespace)
+        except InputError as error:
+            raise Unsupported(str(error).removesuffix(".")) from error
+        return host.Runner(host.Layer(creator, fields))

@@ -1,0 +1,41 @@
+"""What `verify` found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Difference:
+    tensor: str
+    detail: str
+    rule: str | None = None
+    """The rule whose replacement differs, or None for an output of the whole model."""
+    node: str | None = None
+
+
+@dataclass
+class Level:
+    """One way of running the plugins: "reference" in NumPy, "kernels" through the plugin host, or the "engine"."""
+
+    name: str
+    skipped: str | None = None
+    """Why this level did not run."""
+    replacements: int = 0
+    outputs: int = 0
+    largest_error: float = 0.0
+    differences: list[Difference] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    milliseconds: dict[str, float] = field(default_factory=dict)
+    """For the engine: the median time of one inference, "with rules" and "without rules"."""
+
+
+@dataclass
+class Verification:
+    matches: dict[str, int]
+    inputs: dict[str, list[int]]
+    levels: list[Level]
+
+    @property
+    def first_difference(self) -> Difference | None:
+        return next((level.differences[0] for level in self.levels if level.differences), None)

@@ -1,0 +1,165 @@
+"""Runs the original and the converted model on the same inputs: replacement by replacement, then end to end."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..building.shapes import apply_shape_options, fed_inputs
+from ..comparison import Comparison, compare
+from ..definitions import Definitions, load_definitions
+from ..dtypes import bfloat16, float16, int8
+from ..errors import Unsupported
+from ..graph import Model, Tensor
+from ..graph.evaluate import RunPlugin, evaluate, run_reference
+from ..host import gpu_architecture
+from ..job import Job
+from ..options import Options
+from ..rewriting import rewrite_graph
+from ..rewriting.checking import Trial
+from ..rewriting.finding import Match
+from .engines import engine_backend, run_engine, time_without_rules
+from .inputs import choose_inputs
+from .kernels import Kernels
+from .records import Difference, Level, Verification
+
+# Rounding adds up over a whole model, so these are wider than for one replacement.
+END_TO_END_TOLERANCES = {int8: 0.5, bfloat16: 0.2, float16: 0.03}
+END_TO_END_FULL_PRECISION = 1e-3
+
+Arrays = Mapping[str, np.ndarray]
+_log = logging.getLogger(__name__)
+
+
+def verify_model(path: Path, options: Options, inputs: Path | None, tolerance: float | None) -> Verification:
+    with tempfile.TemporaryDirectory() as folder:
+        # What is compared is the file that `rewrite` writes, read back.
+        written = Path(folder, "converted.onnx")
+        quiet = replace(options, verify=False, report=None, summary=None)
+        report = Job(path, written, quiet, build=False).run()
+        verifier = _Verifier(path, written, load_definitions(quiet), inputs, tolerance)
+        levels = [verifier.level("reference", run_reference)]
+        if (gpu := gpu_architecture()) is None:
+            levels.append(Level("kernels", skipped="this machine has no GPU"))
+        else:
+            levels.append(verifier.level("kernels", Kernels(verifier.definitions.registry, gpu)))
+        levels.append(verifier.engine_level(Path(folder)))
+    shapes = {name: list(array.shape) for name, array in verifier.feeds.items()}
+    return Verification({name: rule.matches for name, rule in report.rules.items()}, shapes, levels)
+
+
+class _Verifier:
+    def __init__(
+        self, path: Path, written: Path, definitions: Definitions, inputs: Path | None, tolerance: float | None
+    ) -> None:
+        self.path = path
+        self.definitions = definitions
+        original, self.converted = self._load(path), self._load(written)
+        self.output_names = [tensor.name for tensor in original.graph.outputs]
+        self.feeds = choose_inputs(original, self.converted, definitions.options, inputs)
+        types = {t.dtype for model in (original, self.converted) for n in model.nodes() for t in n.outputs if t}
+        by_type = [allowed for dtype, allowed in END_TO_END_TOLERANCES.items() if dtype in types]
+        self.tolerance = max([END_TO_END_FULL_PRECISION, *by_type]) if tolerance is None else tolerance
+
+        _log.info("Running the original model")
+        names = set(self.output_names)
+        self._for_each_match(lambda match: names.update(_feed_names(match)))
+        self.order = {t.name: node.within(original.graph).level for node in original.nodes() for t in node.outputs if t}
+        made = [tensor for node in original.graph.nodes for tensor in node.outputs if tensor]
+        wanted = list(
+            {t.name: t for t in (*original.graph.inputs, *made, *original.graph.outputs) if t.name in names}.values()
+        )
+        self.expected: dict[str, np.ndarray] = {}
+        self.why_not_whole: str | None = None
+        try:
+            self.expected = dict(zip([t.name for t in wanted], self._run(original, wanted, run_reference), strict=True))
+        except Unsupported as error:
+            self.why_not_whole = f"the original model: {error}"
+        if random := [node.op for node in self.converted.nodes() if node.plugin and not node.plugin.deterministic]:
+            self.why_not_whole = f"the outputs of {random[0]} are random"
+
+    def level(self, name: str, run_plugin: RunPlugin) -> Level:
+        _log.info("Comparing, with plugins run by their %s", name)
+        level = Level(name)
+        self._for_each_match(lambda match: self._compare_replacement(level, match, run_plugin))
+        level.differences.sort(key=lambda difference: self.order.get(difference.tensor, 0))
+        try:
+            outputs = self.converted.graph.outputs
+            results = [] if self.why_not_whole else self._run(self.converted, outputs, run_plugin)
+            self._compare_outputs(level, dict(zip(self.output_names, results, strict=False)))
+        except Unsupported as error:
+            level.unchecked.append(f"end to end: {error}")
+        return level
+
+    def engine_level(self, folder: Path) -> Level:
+        options, level = self.definitions.options, Level("engine")
+        try:
+            engine_backend(options)
+        except Unsupported as error:
+            return Level("engine", skipped=str(error))
+        feeds = {t.name: self.feeds[t.name].astype(t.dtype) for t in fed_inputs(self.converted)}
+        outputs, level.milliseconds["with rules"] = run_engine(self.path, folder / "rules.engine", options, feeds)
+        self._compare_outputs(level, outputs)
+        try:
+            level.milliseconds["without rules"] = time_without_rules(self.path, folder / "plain.engine", options, feeds)
+        except Unsupported as error:
+            level.unchecked.append(str(error))
+        return level
+
+    def _load(self, path: Path) -> Model:
+        """With no rules, but with the nodes that are named after plugins ready to run."""
+        model = self.definitions.load_model(path)
+        rewrite_graph(model, [], self.definitions.registry, check=False)
+        return model
+
+    def _for_each_match(self, visit: Callable[[Match], None]) -> None:
+        model = self.definitions.load_model(self.path)
+        apply_shape_options(model, self.definitions.options)
+        rewrite_graph(model, self.definitions.rules, self.definitions.registry, check=False, before_each=visit)
+
+    def _run(self, model: Model, wanted: list[Tensor], run_plugin: RunPlugin) -> list[np.ndarray]:
+        feeds = {t: self.feeds[t.name].astype(t.dtype, copy=False) for t in model.graph.inputs if t.name in self.feeds}
+        return evaluate(model, model.graph.sorted_nodes(), feeds, wanted, run_plugin)
+
+    def _compare_replacement(self, level: Level, match: Match, run_plugin: RunPlugin) -> None:
+        """On the values that it meets in the original model; where those are not to be had, on generated ones."""
+        rule, node = match.variant.rule.name, match.anchor.label
+        try:
+            trial = Trial(match, run_plugin)
+            if all(t.graph.owner is None and t.name in self.expected for t in trial.feeds):
+                results = trial.on({tensor: self.expected[tensor.name] for tensor in trial.feeds}, strict=True)
+            else:
+                results = trial.on_samples()
+        except Unsupported as error:
+            level.unchecked.append(f"{rule} at {node}: {error}")
+            return
+        level.replacements += 1
+        for tensor, result in results:
+            _record(level, result, Difference(tensor.name, "", rule, node))
+
+    def _compare_outputs(self, level: Level, outputs: Arrays) -> None:
+        if self.why_not_whole:
+            level.unchecked.append(f"end to end: {self.why_not_whole}")
+            return
+        for name in self.output_names:
+            if isinstance(self.expected[name], np.ndarray):
+                level.outputs += 1
+                _record(level, compare(self.expected[name], outputs[name], self.tolerance, True), Difference(name, ""))
+
+
+def _feed_names(match: Match) -> list[str]:
+    try:
+        return [tensor.name for tensor in Trial(match).feeds]
+    except Unsupported:
+        return []
+
+
+def _record(level: Level, result: Comparison, difference: Difference) -> None:
+    level.largest_error = max(level.largest_error, result.error)
+    if result.difference:
+        level.differences.append(replace(difference, detail=result.difference))
