@@ -157,6 +157,9 @@ class DlrmInteraction(Plugin):
     def in_precision(self, dtype: np.dtype) -> Plugin:
         return self.model_copy(update={"tableType": self.tableType or dtype.name}) if self._uses_file() else self
 
+    def unrounded(self) -> Plugin:
+        return self.model_copy(update={"tableType": ""})
+
     def stack(self) -> Sequence[Source]:
         if self.sources:
             return parse_sources(self.sources)
