@@ -30,6 +30,7 @@ from .sources import definition
 builder = interpreter.interpreter_builder
 _semantic = interpreter.interpreter_semantic
 _stock_numpy_type = interpreter._get_np_dtype
+_stock_load, _stock_store = interpreter._interpreter.load, interpreter._interpreter.store
 
 AccessCheck = Callable[[np.ndarray, int, bool], None]
 """Is given the addresses that an instruction touches, the bytes at each, and whether it writes."""
@@ -80,6 +81,8 @@ def _patches(check: AccessCheck) -> list[tuple[Any, str, Any]]:
         *map(_reflected, ("mod", "pow", "and", "or", "xor", "lshift", "rshift")),
         (tl, "range", _range),
         (interpreter, "_get_np_dtype", _numpy_type),
+        (interpreter._interpreter, "load", _load),
+        (interpreter._interpreter, "store", lambda places, values, mask: _stock_store(places, _bits(values), mask)),
         (interpreter.ReduceOps, "generic_reduce", _reduce),
         (interpreter.ScanOps, "generic_scan", _scan),
         (builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False)),
@@ -111,6 +114,15 @@ def _named_numpy_type(name: str) -> np.dtype:
 
 def _handle(data: np.ndarray, dtype: tl.dtype) -> Any:
     return interpreter.TensorHandle(data.astype(_numpy_type(dtype)), dtype.scalar)
+
+
+def _bits(values: np.ndarray) -> np.ndarray:
+    """Triton's native loads and stores take only NumPy's own types."""
+    return values.view(np.uint16) if values.dtype == bfloat16 else values
+
+
+def _load(places: np.ndarray, mask: np.ndarray, other: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return _stock_load(places, mask, _bits(other), np.dtype(np.uint16) if dtype == bfloat16 else dtype).view(dtype)
 
 
 def _splat(shaped: tl.block_type, value: Any) -> Any:
