@@ -15,11 +15,16 @@ Pair = tuple[Pattern, Any]
 
 # These repeat what the inputs already say, or do not change the result.
 _REDUNDANT = {"kernel_shape": ("Conv", "ConvTranspose")}
+_ONCE_FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
 
 
 def line_up(pattern: Operator, node: Node, opset: int) -> list[Pair]:
     """What each part of `pattern` must match. Raises Unsupported if the node has something that it does not allow."""
     latest, own = (None, None) if node.domain else (schemas.schema(node.op), schemas.schema(node.op, opset))
+    if own and opset < 13 and node.op in _ONCE_FLATTENING:
+        axis = _as_axes("axis", schemas.setting(node, "axis", opset), node)
+        if not (axis.equals(-1) if type(axis) is Axes else axis == -1):
+            raise Unsupported(f"before opset 13, {node.op} spans every axis from `axis` on, which no pattern means")
     pairs: list[Pair] = []
     named = set()
     for name, part in pattern.settings:
@@ -62,11 +67,15 @@ def _setting(node: Node, name: str, opset: int, latest: schemas.Schema | None) -
 
 
 def _pair(part: Pattern, name: str, value: Any, node: Node) -> Pair:
-    if name in ("axis", "axes") and value is not None and type(part) in (Literal, Name):
-        counted_in = node.outputs[0] if node.op == "Unsqueeze" else node.inputs[0] if node.inputs else None
-        if counted_in is not None and counted_in.shape is not None and not node.domain and node.op != "OneHot":
-            return part, Axes(value, len(counted_in.shape), ordered=node.op in ("Slice", "Pad", "Resize"))
-    return part, value
+    return part, _as_axes(name, value, node) if type(part) in (Literal, Name) else value
+
+
+def _as_axes(name: str, value: Any, node: Node) -> Any:
+    if name in ("axis", "axes") and value is not None and not node.domain and node.op != "OneHot":
+        counted_in = node.outputs[0] if node.op == "Unsqueeze" else node.inputs[0]
+        if counted_in is not None and counted_in.shape is not None:
+            return Axes(value, len(counted_in.shape), ordered=node.op in ("Slice", "Pad", "Resize"))
+    return value
 
 
 class Axes:
@@ -116,6 +125,7 @@ def _require_defaults(node: Node, named: set[str], latest: schemas.Schema | None
         if name in schemas.UNIFORM_DEFAULTS and name not in latest.defaults and name not in latest.inputs[:2]:
             is_default = all(item == schemas.UNIFORM_DEFAULTS[name] for item in value)
         else:
-            is_default = equal(value, latest.defaults.get(name, own.defaults.get(name)))
+            default, found = latest.defaults.get(name, own.defaults.get(name)), _as_axes(name, value, node)
+            is_default = found.equals(default) if type(found) is Axes else equal(value, default)
         if not is_default:
             raise Unsupported(f"its `{name}` is {describe(value)}; a pattern that leaves it out means the default")

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+
+from onnx2trtplug import graph
+from onnx2trtplug.graph.evaluate import evaluate
+from onnx2trtplug.sizes import Size, substitute, symbols
+from tests.support.models import export
+
+N, L = Size.named("N"), Size.named("L")
+
+
+def inferred(text):
+    model = graph.from_text(text)
+    graph.infer(model)
+    return {tensor.name: tensor for node in model.nodes() for tensor in node.outputs}
+
+
+def test_dynamic_sizes_are_followed_through_shape_arithmetic():
+    tensors = inferred("""g (float[N, L, 6] x) => (float[] y) <int64[1] zero = {0}, int64[2] rest = {-1, 3}> {
+        shape = Shape(x)
+        batch = Gather(shape, zero)
+        target = Concat <axis = 0> (batch, rest)
+        y = Reshape(x, target)
+    }""")
+    assert tensors["y"].shape == (N, 2 * L, 3)
+    assert not tensors["target"].constant
+
+
+def test_a_static_size_of_a_dynamic_tensor_is_a_constant():
+    tensors = inferred("""g (float[N, 16] x) => (float y) <int64 one = {1}> {
+        shape = Shape(x)
+        width = Gather(shape, one)
+        real = Cast <to = 1> (width)
+        y = Sqrt(real)
+    }""")
+    assert tensors["y"].value == 4
+
+
+def test_a_shape_left_over_from_an_earlier_input_size_is_not_believed():
+    tensors = inferred("g (float[N, 4] x) => (float[1, 4] y) <float[1, 4] t> { t = Relu(x) y = Neg(t) }")
+    assert tensors["y"].shape == (N, 4)
+
+
+def test_a_value_that_grows_in_a_loop_has_no_static_size():
+    tensors = inferred("""g (float[1, 4] x, int64 count) => (float[] y) {
+        y = Loop(count, "", x) <body = b (int64 i, bool go, float[1, 4] state) => (bool on, float[2, 4] longer) {
+            on = Identity(go)
+            longer = Concat <axis = 0> (state, state)
+        }>
+    }""")
+    assert isinstance(tensors["longer"].shape[0], Size)
+    assert tensors["longer"].shape[1] == 4
+
+
+def test_a_huge_fill_is_not_a_constant():
+    tensors = inferred("g () => (float[] y) <int64[2] s = {1000000, 1000000}> { y = ConstantOfShape(s) }")
+    assert not tensors["y"].constant
+
+
+class Shapely(torch.nn.Module):
+    def forward(self, x):
+        batch, length, width = x.shape
+        padded = torch.nn.functional.pad(x, (0, 0, 1, length % 2))
+        heads = padded[:, 1:].reshape(batch, -1, 2, width // 2).transpose(1, 2)
+        scores = heads @ heads.transpose(-1, -2) + torch.arange(heads.shape[2]).float()
+        tail = x[:, -3::2].repeat(1, 2, 1).flatten(1)
+        return scores.sum() + tail.sum() + x[:, :1].expand(-1, length, -1) + torch.ones(batch, length // 2, 1).sum()
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_inferred_shapes_and_constants_are_those_that_onnx_runtime_computes(tmp_path, opset):
+    path = export(Shapely(), torch.ones(2, 5, 4), tmp_path / "m.onnx", opset=opset, dynamic={0: {0: "N", 1: "L"}})
+    model = graph.load(path)
+    graph.infer(model)
+    tensors = [tensor for node in model.nodes() for tensor in node.outputs]
+    for sizes in ({"N": 3, "L": 7}, {"N": 1, "L": 2}):
+        feeds = {model.graph.inputs[0]: np.ones((sizes["N"], sizes["L"], 4), np.float32)}
+        known = 0
+        for tensor, actual in zip(tensors, evaluate(model, model.nodes(), feeds, tensors), strict=True):
+            assert (tensor.dtype, len(tensor.shape)) == (actual.dtype, actual.ndim), tensor
+            for size, real in zip(tensor.shape, actual.shape, strict=True):
+                if symbols(size) and symbols(size) <= sizes.keys():
+                    known += 1
+                assert not symbols(size) <= sizes.keys() or substitute(size, sizes) == real, tensor
+            if tensor.constant:
+                np.testing.assert_array_equal(tensor.value, actual)
+        assert known > 10
