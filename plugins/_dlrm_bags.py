@@ -116,12 +116,14 @@ def _dynamo_loop(joined: Node) -> Lookup:
     require(loop and (setting(joined, "axis"), setting(joined, "new_axis")) == (0, 0), "it is not an EmbeddingBag")
     assert loop is not None
     body = loop.bodies["body"]
-    require(len(body.inputs) == 4 and len(body.outputs) == 3 and loop.outputs[1] is data(joined), "it has other state")
+    require((len(loop.inputs), len(body.inputs), len(body.outputs)) == (4, 4, 3), "the Loop has other state")
+    bags = loop.outputs.index(data(joined))  # the exporter puts the sequence and the counter in either order
+    state = [(body.inputs[2 + at], loop.inputs[2 + at], body.outputs[1 + at]) for at in (1 - bags, bags)]
     pool: Pool
     for pool in ("sum", "mean"):
-        found = {"turn": body.inputs[2], "bags": body.inputs[3]}
-        forms = [0, ("SequenceEmpty",), ("Add", "turn", 1), _dynamo_bag(pool)]
-        if not all(_fits(*pair, found) for pair in zip(forms, [*loop.inputs[2:], *body.outputs[1:]], strict=True)):
+        found: dict[str, Tensor] = {}
+        forms = ["turn", 0, ("Add", "turn", 1), "bags", ("SequenceEmpty",), _dynamo_bag(pool)]
+        if not all(_fits(form, tensor, found) for form, tensor in zip(forms, state[0] + state[1], strict=True)):
             continue
         rows, weights = found["rows"], None
         if _fits(("Mul", "unweighted", "column"), rows, found):
@@ -143,9 +145,9 @@ def _bag(loop: Node, lookup: Lookup, bounds: Tensor) -> Lookup:
     require(all(tensor.spec.rank == 1 for tensor in lists), "its ids, weights or offsets are not lists")
     require(loop.bodies["body"] not in {each.graph for each in (lookup.table, *lists)}, "its inputs change as it runs")
     length, joined = lookup.ids.spec.size, made_by(origin(bounds), "Concat")
-    if bounds.constant and len(steps := set(np.diff(bounds.value).tolist())) == 1:
-        if [bounds.value[0], bounds.value[-1]] == [0, length]:
-            return replace(lookup, members=steps.pop())
+    steps = set(np.diff(bounds.value).tolist()) if bounds.constant else set()
+    if len(steps) == 1 and bounds.value[[0, -1]].tolist() == [0, length]:
+        return replace(lookup, members=steps.pop())
     if joined is None or len(joined.inputs) != 2 or numbers(joined.inputs[1]) != [length]:
         return replace(lookup, offsets=bounds, last_offset=True)
     members = _even_step(data(joined), length)
