@@ -14,10 +14,12 @@ from onnx2trtplug.sdk import (
     Launcher,
     Plugin,
     Scales,
+    Shape,
     Spec,
     Unsupported,
     helper,
     int8,
+    is_static,
     product,
     require,
 )
@@ -58,7 +60,8 @@ class Normalization(Plugin):
         require(not self.input_scale or self.output_scale, "input_scale needs output_scale")
         require(not self.input_scale or not self.output_sum, "output_sum needs a floating-point x")
         axes = self._axes(x.rank)
-        wanted = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+        shape = _settled_shape(x, scale, axes) if scale else x.shape
+        wanted = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
         for name, weights in {"scale": scale, "shift": shift, "bias": bias}.items():
             if weights:
                 weights.expect(name, FLOATS)
@@ -68,11 +71,13 @@ class Normalization(Plugin):
             expect_real(residual, "residual", self.residual_scale)
             if residual.shape != x.shape:
                 raise Unsupported(f"residual ({residual}) does not have the shape of x ({x})")
-        return [Spec(int8 if self.output_scale else x.dtype, x.shape), *[Spec(x.dtype, x.shape)] * self.output_sum]
+        return [Spec(int8 if self.output_scale else x.dtype, shape), *[Spec(x.dtype, x.shape)] * self.output_sum]
 
     def launch(self, run: Launcher, x: Buffer, *others: Buffer | None) -> None:
-        axes = self._axes(x.rank)
-        sizes = product(x.shape[: axes.start]), product(x.shape[axes.start : axes.stop]), product(x.shape[axes.stop :])
+        axes, shape = self._axes(x.rank), run.outputs[0].shape
+        for size, wanted in zip(x.shape, shape, strict=True):
+            run.require((size <= wanted) & (size >= wanted), f"x does not have the length of scale, {wanted}")
+        sizes = product(shape[: axes.start]), product(shape[axes.start : axes.stop]), product(shape[axes.stop :])
         tensors = (x, *_padded(others), run.outputs[0], run.outputs[1] if self.output_sum else None)
         steps = self.input_scale, self.residual_scale, self.output_scale
         launch_normalization(run, tensors, sizes, self.epsilon, self.center, steps)
@@ -105,6 +110,15 @@ class Normalization(Plugin):
         span = range(axes[0], axes[-1] + 1)
         require(axes == list(span), f"the axes {list(self.axes)} are not adjacent")
         return span
+
+
+def _settled_shape(x: Spec, scale: Spec, axes: range) -> Shape:
+    """The shape of `x`. Where a model leaves the size of a normalised axis open, that of its scale settles it."""
+    aligned = ((1,) * x.rank + scale.shape)[-x.rank :]
+    return tuple(
+        known if axis in axes and not is_static(size) and is_static(known) and known > 1 else size
+        for axis, (size, known) in enumerate(zip(x.shape, aligned, strict=True))
+    )
 
 
 def _normalized(values: np.ndarray, axes: tuple[int, ...], epsilon: float, center: bool) -> np.ndarray:

@@ -31,7 +31,8 @@ examples:
       <float[4] gamma = {1, 2, 3, 4}, float[4] beta = {4, 3, 2, 1}, int64[1] axes = {-1}, float two = {2},
        float eps = {1e-5}> {
         mean = ReduceMean(x, axes)  delta = Sub(x, mean)  square = Pow(delta, two)  variance = ReduceMean(square, axes)
-        padded = Add(variance, eps)  std = Sqrt(padded)  z = Div(delta, std)  scaled = Mul(z, gamma)  y = Add(scaled, beta)
+        padded = Add(variance, eps)  std = Sqrt(padded)  z = Div(delta, std)
+        scaled = Mul(z, gamma)  y = Add(scaled, beta)
       }
   no_match:
     - |

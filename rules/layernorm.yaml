@@ -21,8 +21,11 @@ where:
   - same_shape(total, residual)
   - same_shape(total, x)
   - eps is None or is_scalar(eps)
+let:
+  over: range((-1 if axis is None else axis) % rank(total), rank(total))
+  epsilon: 1e-5 if eps is None else eps
 replace:
-  y, total: LayerNorm(x, scale, shift, bias, residual, axes=over, epsilon=eps or 0, output_sum=is_read_elsewhere(total))
+  y, total: LayerNorm(x, scale, shift, bias, residual, axes=over, epsilon=epsilon, output_sum=is_read_elsewhere(total))
 
 variants:
   - summary: Spelled out in primitives
@@ -43,13 +46,13 @@ variants:
       scaled: >-
         Mul(scale, cast(normalized)) | normalized | Mul(inverse, delta, scale)
         | Div(Mul(delta, scale), std) | Mul(Div(scale, std), delta)
-        | RMSNormalization(delta, scale, axis=axis, epsilon=eps, stash_type=_)
       # Keras multiplies the subtraction out.
       gain: Mul(inverse, scale) | Div(scale, std) | inverse
       expanded: Add(Sub(shift, Mul(mean, gain)) | Mul(Neg(mean), gain), Mul(gain, cast(total)))
       y: cast(Add(shift, cast(scaled)) | scaled | expanded)
     let:
       over: range(2, rank(total)) if axes is None else axes_of(axes, total)
+      epsilon: 0 if eps is None else eps  # PyTorch's optimiser drops the addition of a tiny one
       length: product([shape(total)[at] for at in over])
     where:
       - is_constant(shift) or not same_shape(y, shift)
@@ -58,13 +61,20 @@ variants:
       - are_statistics(total, over, mean, second_mean, spread, drift, power)
       - count is None or count == length
       - fraction is None or fraction == 1 / length
-      - axis is None or over == range(axis % rank(total), rank(total))
 
   - summary: One node, of ONNX or of ONNX Runtime's optimiser
     match:
       y: cast(LayerNormalization(cast(total), scale, shift, axis=axis, epsilon=eps, stash_type=_))
-    let:
-      over: range(axis % rank(total), rank(total))
+
+  - summary: A subtraction of the mean, and the rest fused as RMSNorm
+    match:
+      delta: Sub(cast(total), ReduceMean(cast(total), axes=axes))
+      scaled: >-
+        RMSNormalization(delta, scale, axis=axis, epsilon=eps, stash_type=_)
+        | onnx::SimplifiedLayerNormalization(delta, scale, axis=axis, epsilon=eps, stash_type=_)
+      y: cast(Add?(scaled, shift))
+    where:
+      - axes_of(axes, total) == over
 
   - summary: What tf2onnx makes of Keras's fused layer, a batch normalisation with a channel for each row
     match:

@@ -23,7 +23,9 @@ examples:
         capped = Min(x, high)  y = Max(capped, low)
       }
     - |
-      after_relu (float[N, 8] x) => (float[N, 8] y) <float high = {6}> { positive = Relu(x)  y = Clip(positive, , high) }
+      after_relu (float[N, 8] x) => (float[N, 8] y) <float high = {6}> {
+        positive = Relu(x)  y = Clip(positive, , high)
+      }
   no_match:
     - |
       other_bound (float[N, 8] x) => (float[N, 8] y) <float low = {0}, float high = {6.001}> { y = Clip(x, low, high) }

@@ -14,8 +14,11 @@ where:
   - same_shape(total, x)
   - eps is None or is_scalar(eps)
   - total is None or not is_centred(total)
+let:
+  over: range((-1 if axis is None else axis) % rank(total), rank(total))
+  epsilon: 1e-5 if eps is None else eps
 replace:
-  y, total: RMSNorm(x, scale, shift, bias, residual, axes=over, epsilon=eps or 0, output_sum=is_read_elsewhere(total))
+  y, total: RMSNorm(x, scale, shift, bias, residual, axes=over, epsilon=epsilon, output_sum=is_read_elsewhere(total))
 
 variants:
   - summary: Spelled out in primitives
@@ -33,6 +36,7 @@ variants:
       y: cast(Add(shift, scaled) | scaled)
     let:
       over: range(2, rank(total)) if axes is None else axes_of(axes, total)
+      epsilon: 0 if eps is None else eps
       length: product([shape(total)[at] for at in over])
     where:
       - is_constant(shift) or not same_shape(y, shift)
@@ -49,11 +53,8 @@ variants:
       y: >-
         cast(RMSNormalization(cast(total), weight, axis=axis, epsilon=eps, stash_type=_)
         | onnx::SimplifiedLayerNormalization(cast(total), weight, axis=axis, epsilon=eps, stash_type=_))
-    let:
-      over: range((-1 if axis is None else axis) % rank(total), rank(total))
     where:
       - ones is None or is_filled(ones, 1)
-      - eps is not None
 
   - summary: ONNX Runtime's SkipSimplifiedLayerNormalization
     match:
