@@ -9,6 +9,7 @@ from functools import cache
 from types import FunctionType, ModuleType
 from typing import Any
 
+from ..errors import InputError
 from ..sdk.kernels import Kernel, Language
 
 
@@ -32,7 +33,8 @@ def definition(function: FunctionType) -> ast.FunctionDef:
     """A fresh syntax tree of `function`, with its file's line numbers, and only what the compiler should see."""
     lines, first = inspect.getsourcelines(function)
     tree = ast.parse(textwrap.dedent("".join(lines))).body[0]
-    assert isinstance(tree, ast.FunctionDef)
+    if not isinstance(tree, ast.FunctionDef) or tree.name != function.__code__.co_name:
+        raise InputError(f"{function.__code__.co_filename} has changed since it was loaded. Run this again.")
     tree.decorator_list, tree.returns = [], None
     for parameter in tree.args.args:
         if not is_constexpr(function, parameter.arg):
