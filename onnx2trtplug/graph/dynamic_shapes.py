@@ -60,7 +60,9 @@ class DynamicShapes:
         return self._broadcast(*_shapes(node))
 
     def _of_MatMul(self, node: Node) -> PartialShape:
-        left, right = _shapes(node)
+        return self.matrix_product(*_shapes(node))
+
+    def matrix_product(self, left: PartialShape, right: PartialShape) -> PartialShape:
         return [*self._broadcast(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:]]
 
     def _of_Expand(self, node: Node) -> PartialShape:
@@ -79,6 +81,11 @@ class DynamicShapes:
             return None
         scales = zip(_shape(node), setting(node, "scales", self.opset).value.tolist(), strict=True)
         return [size * int(scale) if scale.is_integer() else None for size, scale in scales]
+
+    def _of_TopK(self, node: Node) -> PartialShape:
+        shape = list(_shape(node))
+        (shape[setting(node, "axis", self.opset)],) = self._list(node, "K")
+        return shape
 
     def _of_Tile(self, node: Node) -> PartialShape:
         return [size * count for size, count in zip(_shape(node), self._list(node, "repeats"), strict=True)]

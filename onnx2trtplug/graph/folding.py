@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from ..errors import Unsupported
-from ..sizes import Dim, Size, is_nonnegative, product
+from ..sizes import Dim, Size, is_nonnegative, minimum, product
 from .model import Node, Tensor, by_level
 from .schemas import READS_ONLY_SHAPE, setting_value
 
@@ -149,6 +150,17 @@ def _where(_: object, condition: np.ndarray, left: np.ndarray, right: np.ndarray
     )
 
 
+def _smaller(array: np.ndarray) -> np.ufunc:
+    return np.frompyfunc(minimum, 2, 1) if array.dtype == object else np.minimum
+
+
+def _reduce_min(get: Callable[[str], Any], data: np.ndarray, *_: np.ndarray) -> np.ndarray:
+    axes = tuple(get("axes") or ([] if get("noop_with_empty_axes") else range(data.ndim)))
+    for axis in axes:
+        data = _smaller(data).reduce(data, axis, keepdims=True)
+    return data if get("keepdims") else data.squeeze(axes)
+
+
 def _fill(get: Callable[[str], Any], _: np.ndarray) -> np.ndarray:
     value = get("value")
     return np.full(get("input"), 0 if value is None else value.item())
@@ -169,6 +181,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Sub": lambda get, left, right: left - right,
     "Mul": lambda get, left, right: left * right,
     "Div": _divide,
+    "Min": lambda get, *operands: reduce(_smaller(operands[0]), operands),
+    "ReduceMin": _reduce_min,
     "Equal": _equal,
     "Where": _where,
 }

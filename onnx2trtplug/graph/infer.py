@@ -19,6 +19,7 @@ from ..sizes import Dim, Shape, Size, is_static
 from . import weights
 from .dynamic_shapes import DynamicShapes, PartialShape
 from .folding import follow, is_few
+from .fused_shapes import fused_outputs
 from .load import declared_type
 from .model import Graph, Model, Node, Tensor
 from .save import Exporter, type_proto
@@ -92,11 +93,15 @@ class Inference:
         key = (node.op, node.domain, settings, len(node.outputs), *inputs)
         if (types := self._seen.get(key)) is None:
             types = self._seen[key] = self._ask_onnx(node)
+            if types and types[0].shape is None:
+                for index, output in enumerate(fused_outputs(node, self._dynamic)[: len(types)]):
+                    types[index] = _Type(*output)
             first = types[0].shape if types else ()
             if not node.domain and (first is None or None in first) and (shape := self._dynamic.of(node)) is not None:
                 if first is not None and len(first) == len(shape):
                     shape = [ours if theirs is None else theirs for theirs, ours in zip(first, shape, strict=True)]
-                types[0] = types[0]._replace(shape=shape)
+                for at in range(len(types) if node.op == "TopK" else 1):
+                    types[at] = types[at]._replace(shape=shape)
         return types
 
     def _ask_onnx(self, node: Node) -> list[_Type]:
