@@ -1,6 +1,7 @@
 """Draws from categorical distributions."""
 
-from typing import Literal
+import zlib
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from onnx2trtplug.sdk import (
     Spec,
     cdiv,
     float32,
+    helper,
     int64,
     kernel,
     product,
@@ -107,6 +109,12 @@ def draw_indices(
             whole = tl.log(total) + scale
         weight = tl.sum(tl.where(lanes == index[:, None], weights, 0.0), 1)
         tl.store(results[1] + draw, whole - scale - tl.log(weight), inside)
+
+
+@helper
+def seed_for(tensor: Any, seed: float) -> int:
+    """A seed that differs from tensor to tensor, so that the nodes of one model draw independently."""
+    return zlib.crc32(f"{float(seed)} {tensor.name}".encode(errors="replace")) >> 1
 
 
 class Random(Plugin):

@@ -12,6 +12,7 @@ from onnx2trtplug.sdk import (
     Plugin,
     Spec,
     cdiv,
+    helper,
     int32,
     int64,
     is_static,
@@ -20,6 +21,7 @@ from onnx2trtplug.sdk import (
     require,
     tl,
 )
+from onnx2trtplug.sizes import substitute, symbols
 
 from ._rows import launch_gather_rows
 from ._sorting import LONGEST, launch_sort
@@ -32,6 +34,18 @@ def halve(x: tl.tensor, low: tl.tensor, high: tl.tensor, count: tl.tensor, BLOCK
     whole = tl.load(x + index, index < count)
     tl.store(low + index, whole ^ (1 << 31), index < count)  # the low half is unsigned, and is sorted as int32
     tl.store(high + index, whole >> 32, index < count)
+
+
+@helper
+def at_long_axes(size: Dim) -> Dim:
+    """What a size comes to when every dynamic axis is very long: 100 for `min(n, 100)`."""
+    return substitute(size, dict.fromkeys(symbols(size), LONGEST))
+
+
+@helper
+def keeps_at_most(kept: Dim, length: Dim, most: int) -> bool:
+    """`kept` is `most`, or `length` whenever that is less."""
+    return kept in (most, minimum(length, most))
 
 
 class Sort(Plugin):
