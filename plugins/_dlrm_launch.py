@@ -1,12 +1,11 @@
 """Turns the rows of a DLRM's stack into kernel launches."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Launcher, Spec, cdiv, float16, float32, int8, minimum
+from onnx2trtplug.sdk import Buffer, Launcher, Spec, cdiv, float16, float32, int8
 
 from ._dlrm_kernels import interact, interact_staged
 from ._dlrm_sources import Row, View
@@ -69,10 +68,11 @@ def launch_interaction(
     types = [dense.dtype, *(table.buffer.dtype for table in tables.values())]
     dtype = next((dtype for dtype in types if dtype != int8), float16 if pooled else int8)
     tile = Tile(*tile or choose_tile(count, width, dtype, pooled))
-    # TensorRT lets sizes that should agree differ at run time. No kernel may then read past the shortest input.
-    samples = reduce(minimum, dict.fromkeys([dense.shape[0], *(row.samples for row in rows)]))
+    samples = dense.shape[0]
+    for other in dict.fromkeys(row.samples for row in rows):
+        run.require((samples <= other) & (other <= samples), "the ids, offsets and vectors must have one batch size")
     written = cdiv(samples, layout.interleave) * layout.interleave
-    staged = run.workspace(dtype, dense.shape[0], count, width) if count > tile.rows else None
+    staged = run.workspace(dtype, samples, count, width) if count > tile.rows else None
     shared = {
         "output": (run.outputs[0], layout.length, written, layout.interleave, layout.output_scale),
         "scales": run.constant(scales) if dtype == int8 or (scales != 1).any() else None,

@@ -43,6 +43,7 @@ class DlrmInteraction(Plugin):
     """
 
     name = "DLRM_INTERACTIONS_TRT"
+    range_of = "interaction"
     tile: ClassVar[Tile | None] = None  # for benchmarks that try other launch settings
 
     embeddingSize: int | None = Field(None, ge=1, description="D, the length of a vector.")

@@ -16,7 +16,7 @@ match:
   all: moved(products)
   row[i]: Squeeze?(cut(Gather?(cut(products), **_)), **_)
   picked: moved(Gather(all, **_) | GatherND(all, **_) | GatherElements(all, **_)) | Concat(*row[i], axis=1)
-  y: Concat(dense, picked, axis=1)
+  interaction: Concat(dense, picked, axis=1)
 where:
   - multiplies_rows(equation) if equation else is_transpose(mirrored, stack)
   - form
@@ -26,7 +26,7 @@ let:
   dense_last: false
   multiple: 1
 replace:
-  y: &plugin >-
+  interaction: &plugin >-
     DLRM_INTERACTIONS_TRT(*inputs[0], sources=inputs[1], embeddingSize=shape(dense)[1],
     upperTriangle=form[0], diagonal=form[1], denseLast=dense_last, outputPaddingGranularity=multiple,
     tablesInFile=table_file, tableType=table_type, embeddingWeightsOnGpuPart=gpu_share,
@@ -34,23 +34,23 @@ replace:
 variants:
   - summary: The dense vector, then the products
     match:
-      y: Concat(dense, picked, axis=1) | Concat(dense, *row[i], axis=1)
+      interaction: Concat(dense, picked, axis=1) | Concat(dense, *row[i], axis=1)
   - summary: The products, then the dense vector
     match:
-      y: Concat(picked, dense, axis=1)
+      interaction: Concat(picked, dense, axis=1)
     let:
       dense_last: true
   - summary: With further features, or padding of the model's own
     match:
-      y: Concat(dense, picked, *rest, axis=1)
+      interaction: Concat(dense, picked, *rest, axis=1)
     replace:
       features: *plugin
-      y: Concat(features, *rest, axis=1)
+      interaction: Concat(features, *rest, axis=1)
   - summary: With the next layer, if it is to be padded
     match:
-      layer: Gemm(y, weights, bias, transB=transposed) | MatMul(y, weights)
+      layer: Gemm(interaction, weights, bias, transB=transposed) | MatMul(interaction, weights)
     where:
-      - padding > 1 and not is_read_elsewhere(y)
+      - padding > 1 and not is_read_elsewhere(interaction)
     let:
       multiple: padding
     replace:

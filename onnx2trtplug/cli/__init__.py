@@ -10,7 +10,7 @@ import typer
 
 from .. import __version__
 from ..errors import as_error
-from . import authoring, calibration, conversion, inspection
+from . import authoring, calibration, conversion, frequencies, inspection
 from .terminal import print_error
 
 # Typer's own rendering of help and tracebacks would double the time of every start.
@@ -19,6 +19,7 @@ app.command()(conversion.convert)
 app.command()(conversion.rewrite)
 app.command()(calibration.calibrate)
 app.command()(calibration.scales)
+app.command()(frequencies.frequencies)
 app.command()(authoring.verify)
 app.command()(authoring.explain)
 app.add_typer(authoring.rules, name="rules")

@@ -23,7 +23,10 @@ def find_scale(tensor: Tensor, scales: Mapping[str, float]) -> str | None:
     """The name of this tensor if it has a scale; else that of the nearest one that holds the same values and has."""
     if tensor.name in scales:
         return tensor.name
-    return next((same.name for same in reach([tensor], _same_values) if same.name in scales), None)
+    same = reach([tensor], _same_values)
+    made = [each.producer for each in same if each.producer]
+    stand_ins = [node.origin.tensors.get(node.plugin.range_of) for node in made if node.plugin and node.origin]
+    return next((name for name in (*(each.name for each in same), *stand_ins) if name in scales), None)
 
 
 def usable_scale(scale: float, dtype: np.dtype = float32) -> float:

@@ -67,6 +67,8 @@ class Plugin(BaseModel):
     """False if the outputs are random, and so cannot be compared with those of the replaced subgraph."""
     commutes_with_int8: ClassVar[bool] = False
     """True if rounding the first input to the output's scale changes no INT8 result. It is then given that scale."""
+    range_of: ClassVar[str] = ""
+    """A name in the rule, whose INT8 scale serves for an output that is a new tensor, such as a padded one."""
     tolerance: ClassVar[float] = 1.0
     """Multiplies the difference that checks allow, for a computation that rounding affects unusually much."""
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from onnx2trtplug.errors import InputError
+from onnx2trtplug.errors import BackendError, InputError
 from onnx2trtplug.sdk import Spec, Unsupported, bfloat16, float16, float32, int32, int64
 from tests.support.dlrm import (
     interact,
@@ -93,10 +93,10 @@ def test_ids_out_of_range_give_zero_vectors(run_plugin):
     assert_close(y, oracle(dense, ids * [1, 0], tables[0], tables[1] * 0))
 
 
-def test_ids_that_are_shorter_than_the_batch_are_not_read_past_their_end(run_plugin):
+def test_ids_that_are_shorter_than_the_batch_fail_the_call(run_plugin):
     dense, ids, *tables = make(40, 2, 8)
-    (y,) = run_plugin(interaction_plugin(lookups(2)), dense, ids[:2].copy(), *tables, dynamic={0: [0], 1: [0]})
-    assert_close(y[:2], oracle(dense[:2], ids[:2], *tables))
+    with pytest.raises((BackendError, ValueError), match="one batch size"):
+        run_plugin(interaction_plugin(lookups(2)), dense, ids[:2].copy(), *tables, dynamic={0: [0], 1: [0]})
 
 
 def test_nan_reaches_only_the_products_of_its_vector(run_plugin):
