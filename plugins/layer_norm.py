@@ -28,6 +28,7 @@ from ._int8 import Step, dequantized, expect_real, quantized
 from ._normalization import launch_normalization
 
 T = TypeVar("T")
+SHORT_LINE = 6
 
 
 def _padded(inputs: tuple[T | None, ...]) -> tuple[T | None, ...]:
@@ -95,6 +96,13 @@ class Normalization(Plugin):
         if shift is not None:
             y = y + shift.astype(np.float32)
         return [quantized(y, self.output_scale), *[total] * self.output_sum]
+
+    def sample(self, random: np.random.Generator, x: np.ndarray, *others: np.ndarray | None) -> list[np.ndarray | None]:
+        """A few random numbers are often nearly equal, and a graph then gives mostly its own rounding error."""
+        line = [size if axis in self._axes(x.ndim) else 1 for axis, size in enumerate(x.shape)]
+        if x.size and product(line) < SHORT_LINE and not self.input_scale:
+            x = x + np.resize(np.float32([8, -8]), line) * x.astype(np.float32).std()
+        return [x, *others]
 
     def int8(self, scales: Scales, x: Spec, *others: Spec | None) -> Int8Form | None:
         if scales.outputs[0] is None:
