@@ -33,7 +33,12 @@ class Outcome:
     match: Match | None = None
     declined: str | None = None
     """Why the graph is left alone although the pattern and its conditions held."""
+    declined_nodes: Collection[Node] = ()
     miss: Miss | None = None
+
+    def decline(self, reason: str, nodes: Collection[Node]) -> None:
+        if self.declined is None:
+            self.declined, self.declined_nodes = reason, nodes
 
 
 def find(
@@ -50,7 +55,7 @@ def find(
             draft = Draft(variant, scope, neighbours.graph, inference)
             _refuse_cycle(draft)
         except Unsupported as error:
-            outcome.declined = outcome.declined or str(error)
+            outcome.decline(str(error), scope.nodes)
             return False
         nodes, replaced = _reaching_up_to(draft, scope.nodes), set(draft.replaces.values())
         inner = [tensor for node in nodes for tensor in node.outputs if tensor and tensor not in replaced]
@@ -61,7 +66,7 @@ def find(
         if len(kept.intersection(scope.nodes)) >= len(removed):
             read = next((tensor for tensor in shared if tensor.producer in kept), None)
             why = f'"{read.name}" is also read outside the match' if read else "it would remove no node"
-            outcome.declined = outcome.declined or why
+            outcome.decline(why, scope.nodes)
         elif not kept or outcome.match is None:
             outcome.match = Match(variant, anchor, nodes, removed, dict(scope.values), draft)
         return not kept and bool(removed)

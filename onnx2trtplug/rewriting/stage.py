@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
 from ..graph import Graph, Model, Node
@@ -45,7 +45,8 @@ def rewrite_graph(
             if not late:
                 break
     complete(node for node in adopted if node.graph is not None)
-    record.declined += [declined for node, declined in rewriter.declined.items() if node[0].graph is not None]
+    # Where a smaller match took some of the nodes, the graph was not left alone.
+    record.declined += [declined for declined, nodes in rewriter.declined.values() if all(n.graph for n in nodes)]
     if overridable := [tensor for tensor in model.graph.inputs if tensor.data is not None]:
         record.notes.append(
             f'{len(overridable)} initializers, such as "{overridable[0].name}", are also graph inputs, so no rule '
@@ -69,7 +70,7 @@ class _Rewriter:
         self.checker = checker
         self.before_each = before_each
         self.inference = Inference(model)
-        self.declined: dict[tuple[Node, Rule], Declined] = {}
+        self.declined: dict[tuple[Node, Rule], tuple[Declined, Collection[Node]]] = {}
 
     def run(self, graph: Graph) -> bool:
         """Returns whether a replacement revealed a type. New nodes are never matched, so this ends."""
@@ -109,7 +110,8 @@ class _Rewriter:
                 matches.append(outcome.match)
                 covered[rule].update(inner for inner in outcome.match.removed if inner is not node)
             elif outcome.declined:
-                self.declined.setdefault((node, rule), Declined(rule.name, node.label, outcome.declined))
+                declined = Declined(rule.name, node.label, outcome.declined)
+                self.declined.setdefault((node, rule), (declined, outcome.declined_nodes))
         return matches, waiting
 
     def _replace(self, match: Match) -> bool:
