@@ -101,7 +101,7 @@ class Normalization(Plugin):
         """A few random numbers are often nearly equal, and a graph then gives mostly its own rounding error."""
         line = [size if axis in self._axes(x.ndim) else 1 for axis, size in enumerate(x.shape)]
         if x.size and product(line) < SHORT_LINE and not self.input_scale:
-            x = x + np.resize(np.float32([8, -8]), line) * x.astype(np.float32).std()
+            x = x + np.resize(np.array([8, -8], np.float32), line) * x.astype(np.float32).std()
         return [x, *others]
 
     def int8(self, scales: Scales, x: Spec, *others: Spec | None) -> Int8Form | None:

@@ -48,7 +48,8 @@ variants:
         | Div(Mul(delta, scale), std) | Mul(Div(scale, std), delta)
       # Keras multiplies the subtraction out.
       gain: Mul(inverse, scale) | Div(scale, std) | inverse
-      expanded: Add(Sub(shift, Mul(mean, gain)) | Mul(Neg(mean), gain), Mul(gain, cast(total)))
+      offset: Sub(shift, Mul(mean, gain)) | Add?(Mul(Neg(mean), gain), shift)
+      expanded: Add(offset, Mul(gain, cast(total))) | Sub(Mul(gain, cast(total)), Mul(mean, gain))
       y: cast(Add(shift, cast(scaled)) | scaled | expanded)
     let:
       over: range(2, rank(total)) if axes is None else axes_of(axes, total)
@@ -95,10 +96,10 @@ variants:
 
   - summary: ONNX Runtime's SkipLayerNormalization
     match:
-      y, _, _, sum: com.microsoft::SkipLayerNormalization(input, skip, scale, shift, offset, epsilon=skip_eps)
+      y, _, _, sum: com.microsoft::SkipLayerNormalization(input, skip, scale, shift, skip_bias, epsilon=skip_eps)
     replace:
       y, sum: >-
-        LayerNorm(input if same_shape(input, skip) else Add(input, skip), scale, shift, offset,
+        LayerNorm(input if same_shape(input, skip) else Add(input, skip), scale, shift, skip_bias,
         skip if same_shape(input, skip) else None,
         epsilon=1e-12 if skip_eps is None else skip_eps, output_sum=is_read_elsewhere(sum))
 
