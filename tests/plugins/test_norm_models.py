@@ -1,6 +1,5 @@
 """Models with Relu6, LayerNorm and the small catalogue plugins: to an engine, and their lowered nodes on a GPU."""
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
