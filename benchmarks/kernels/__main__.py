@@ -7,6 +7,7 @@ import os
 import random
 import statistics
 import sys
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -72,12 +73,13 @@ def describe(result: dict[str, Any]) -> str:
 
 def main() -> int:
     options = parse()
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool of processes takes seconds to start and to stop
+    warnings.filterwarnings("ignore", "Synchronization debug mode")
     selected = list(select(options))
     if not selected:
         sys.exit(f"No case has such a name and size. The files are: {', '.join(rows.topics())}.")
     report: dict[str, Any] = {"seed": options.seed, "torch": torch.__version__, "triton": triton.__version__}
     if options.prepare:
-        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
         results = pool.map(partial(rows.run, rows.prepare), selected)
     elif options.dry_run:

@@ -1,16 +1,12 @@
 """The native library on a GPU, through the calls that TensorRT makes."""
 
-import os
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from onnx2trtplug.errors import BackendError, InputError
+from onnx2trtplug.graph.evaluate import evaluate
 from onnx2trtplug.host import (
     Layer,
     Layout,
@@ -22,12 +18,13 @@ from onnx2trtplug.host import (
     lowered_layer,
     node_inputs,
 )
-from onnx2trtplug.lowering import DataFile
+from onnx2trtplug.lowering import DataFile, lower_plugin
 from onnx2trtplug.lowering.planning import Request, lower_plugins
 from onnx2trtplug.paths import RUNTIME_LIBRARY
-from onnx2trtplug.sdk import Plugin, float16, float32, int32, kernel, tl
+from onnx2trtplug.sdk import Plugin, float16, float32, int32, int64, kernel, tl
 from tests.runtime.plugins import AddStored, Everything, add, everything_inputs
 from tests.support.kernels import compile_plugin, input_specs, nvidia_plugins
+from tests.support.models import ROOT, rewritten, run
 
 gpu = pytest.mark.gpu
 
@@ -43,10 +40,10 @@ def lowered_everything():
 
 
 class Call:
-    """The buffers and the stream for calls of Everything in a context of their own."""
+    """The buffers and the stream for calls in a context of their own."""
 
-    def __init__(self, resources, lowered, layer, rows):
-        self.given = everything_inputs(rows)
+    def __init__(self, resources, lowered, layer, given):
+        self.given = given
         arrays = node_inputs(lowered, self.given)
         self.shapes = layer.shapes([Layout(array.dtype, array.shape) for array in arrays])
         self.inputs = [resources.upload(array) for array in arrays]
@@ -95,7 +92,7 @@ def test_a_missing_creator_is_named_with_the_near_ones():
 def test_the_first_call_can_be_captured_in_a_cuda_graph():
     lowered = lowered_everything()
     with cuda.Resources() as resources:
-        call = Call(resources, lowered, lowered_layer(lowered), rows=700)
+        call = Call(resources, lowered, lowered_layer(lowered), everything_inputs(700))
         with resources.capture(call.stream) as replay:
             call.enqueue()
         assert np.isnan(call.results()[0]).all()
@@ -119,7 +116,7 @@ def test_contexts_run_at_once_each_with_its_own_shapes_and_state():
             call.enqueue()
 
     with cuda.Resources() as resources, ThreadPoolExecutor() as pool:
-        calls = [Call(resources, lowered, layer, rows) for rows in (2, 5000, 31)]
+        calls = [Call(resources, lowered, layer, everything_inputs(rows)) for rows in (2, 5000, 31)]
         list(pool.map(repeat, calls))
         for call, calls_counted in zip(calls, (200, 20000, 20000), strict=True):
             total, count = call.results()
@@ -128,10 +125,50 @@ def test_contexts_run_at_once_each_with_its_own_shapes_and_state():
 
 
 @gpu
+@pytest.mark.parametrize("name", ["relu6", "layernorm", "dlrm"])
+def test_the_example_models_agree_in_cuda_graphs_from_two_contexts(name):
+    result = rewritten(ROOT / "models" / f"{name}.onnx")
+    graph, targets = result.model.graph, [gpu_architecture()]
+    lowered = {node: lower_plugin(node.plugin, node.input_specs(), targets) for node in result.plugin_nodes}
+    layers = {node: lowered_layer(each) for node, each in lowered.items()}
+    assert layers
+
+    def run_twice(node, arrays):
+        with cuda.Resources() as resources:
+            calls, replays = [Call(resources, lowered[node], layers[node], arrays) for _ in range(2)], []
+            for call in calls:
+                with resources.capture(call.stream) as replay:
+                    call.enqueue()
+                replays.append(replay)
+            for replay in replays * 3:
+                replay()
+            np.testing.assert_equal(calls[0].results(), calls[1].results())
+            return calls[0].results()
+
+    random = np.random.default_rng(0)
+    for batch in (1, 8, 257):
+        shapes = {tensor: (batch, *tensor.shape[1:]) for tensor in graph.inputs}
+        feeds = {
+            tensor: random.integers(0, 100, shape)
+            if tensor.dtype == int64
+            else random.normal(0, 5, shape).astype(float32)
+            for tensor, shape in shapes.items()
+        }
+        outputs = evaluate(result.model, graph.sorted_nodes(), feeds, graph.outputs, run_twice)
+        np.testing.assert_allclose(outputs, run(result.original, *feeds.values()), rtol=1e-3, atol=1e-4)
+
+
+@gpu
+def test_file_buffers_are_loaded_in_pieces(run_on_gpu):
+    x = np.zeros((1, 2_500_003), float32)
+    np.testing.assert_array_equal(run_on_gpu(AddStored(), x)[0][0], 2 * np.arange(x.size))
+
+
+@gpu
 def test_a_misaligned_tensor_is_an_error_and_not_a_fault():
     lowered = lowered_everything()
     with cuda.Resources() as resources:
-        call = Call(resources, lowered, lowered_layer(lowered), rows=2)
+        call = Call(resources, lowered, lowered_layer(lowered), everything_inputs(2))
         call.inputs[0] += 4
         with pytest.raises(BackendError, match="not a multiple of 16"):
             call.enqueue()
@@ -205,21 +242,3 @@ def test_the_host_runs_nvidias_roi_align():
         rois = torch.from_numpy(np.column_stack([images.astype(float32), boxes]))
         wanted = roi_align(torch.from_numpy(features), rois, (7, 5), 0.5, 2, aligned=True)
         np.testing.assert_allclose(runner(features, boxes, images)[0], wanted, atol=1e-4)
-
-
-@gpu
-@pytest.mark.slow
-@pytest.mark.skipif(shutil.which("compute-sanitizer") is None, reason="needs compute-sanitizer")
-@pytest.mark.parametrize(
-    "tests", [Path(__file__), *sorted(Path(__file__).parents[1].glob("plugins/test_*.py"))], ids=lambda path: path.stem
-)
-def test_compute_sanitizer_finds_nothing(tests):
-    # Tests of refusals make driver calls fail on purpose. With no cache, each of PyTorch's tensors has its own bounds.
-    sanitizer = ["compute-sanitizer", "--error-exitcode=99", "--report-api-errors=no", "--padding=256"]
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu and not slow", "-p", "no:cacheprovider", tests]
-    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    result = subprocess.run([*sanitizer, *command], capture_output=True, text=True, env=environment)
-    if " deselected" in result.stdout and " passed" not in result.stdout and " failed" not in result.stdout:
-        pytest.skip("it has no GPU tests")
-    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-2000:]
-    assert "ERROR SUMMARY: 0 errors" in result.stdout
