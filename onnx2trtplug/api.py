@@ -53,7 +53,12 @@ def calibrate(
 
 
 def verify(
-    model: PathLike, inputs: PathLike | None = None, *, tolerance: float | None = None, **options: Any
+    model: PathLike,
+    inputs: PathLike | None = None,
+    *,
+    tolerance: float | None = None,
+    interpret: bool = False,
+    **options: Any,
 ) -> Verification:
     """Compare the converted model with the original, on the arrays in the .npz file `inputs` or on generated ones.
 
@@ -61,7 +66,9 @@ def verify(
     """
     from .verification import verify_model
 
-    return verify_model(Path(model), Options.of(options), None if inputs is None else Path(inputs), tolerance)
+    return verify_model(
+        Path(model), Options.of(options), None if inputs is None else Path(inputs), tolerance, interpret
+    )
 
 
 def explain(model: PathLike, *, misses: int = 5, **options: Any) -> list[Explanation]:

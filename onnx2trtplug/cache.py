@@ -61,8 +61,8 @@ class Entry:
             return None
         with suppress(OSError):
             os.utime(self._path)
-        for file in report.inputs:
-            self._inputs.add(file.role, [self._found_at(file)])
+        for found in report.inputs:
+            self._inputs.add(found.role, [self._found_at(found)])
         return self._relocate(report)
 
     def store(self, report: Report, staged: Mapping[Path, Path]) -> None:

@@ -19,7 +19,6 @@ from .language import Rule, load_rules, read_rules
 from .language.catalogue import find_rule
 from .options import Options
 from .rewriting import keeps_function
-from .rewriting.adoption import custom_operators
 from .sdk.registry import Registry, load_plugins
 
 
@@ -40,15 +39,16 @@ class Definitions:
         names = dict.fromkeys(str(value) for value in values if isinstance(value, str | Path))
         return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113, as a name may be too long
 
-    def advise(self, node: graph.Node) -> str:
-        """What to do about a node that TensorRT cannot build."""
+    def advise(self, node: graph.Node, lacking: bool) -> str | None:
+        """The rule, if any, for a node that TensorRT refused. It is `lacking` if TensorRT has no such op at all."""
         on = {rule.name for rule in self.rules}
-        covering = [name for name, rule in read_rules(self.options.rules, self.registry).items() if _covers(rule, node)]
+        rules = read_rules(self.options.rules, self.registry).values()
+        covering = [rule.name for rule in rules if _covers(rule, node, lacking)]
         if off := [name for name in covering if name not in on]:
             return f"The rule {' or '.join(off)} replaces this op: add --rule {off[0]}."
         if covering:
             return f"The rule {covering[0]} left it alone: `onnx2trtplug explain MODEL --rule {covering[0]}` says why."
-        return "No rule covers it: draft one with `onnx2trtplug rules new`, or load its library with --plugin."
+        return None
 
 
 def load_registry(options: Options, tensorrt: TensorRT | None = None) -> Registry:
@@ -78,9 +78,13 @@ def load_definitions(options: Options, tensorrt: TensorRT | None = None) -> Defi
     return Definitions(options, registry, rules)
 
 
-def _covers(rule: Rule, node: graph.Node) -> bool:
+def _covers(rule: Rule, node: graph.Node, lacking: bool) -> bool:
+    """Many patterns hold an op that TensorRT has. Those for its limits are of that op alone, and on by default."""
     with suppress(InputError):  # a rule that is off may name a plugin that is not loaded
-        return (node.domain, node.op) in custom_operators([rule])
+        for variant in rule.variants:
+            ops = {(found.domain, found.op) for found in variant.operators}
+            if (node.domain, node.op) in ops and (lacking or (len(ops) == 1 and not rule.file.off_by_default)):
+                return True
     return False
 
 

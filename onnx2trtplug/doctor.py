@@ -30,7 +30,7 @@ class Finding:
 def examine(options: Options) -> list[Finding]:
     findings = [Finding(name, True, version) for name, version in versions().items()]
     checks: dict[str, Callable[[], str]] = {"GPU": _gpu, "runtime library": _runtime_library, "cache": _cache}
-    checks |= {name: lambda name=name: _start(name) for name in installed_backends()}  # type: ignore[misc]
+    checks |= {name: lambda name=name: _start(name) for name in installed_backends()}
     checks["trial conversion"] = lambda: _convert(options)
     for subject, check in checks.items():
         try:

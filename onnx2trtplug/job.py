@@ -20,7 +20,7 @@ from .inputs import Inputs
 from .options import Options
 from .outputs import Outputs
 from .publishing import publish
-from .report import Failure, Report
+from .report import Report
 
 _log = logging.getLogger(__name__)
 _DEPENDENCIES = ("numpy", "onnx", "onnxruntime", "triton")
@@ -104,8 +104,7 @@ class Job:
             entry.store(self.report, self.outputs.staged())
 
     def _record_failure(self, failure: Error) -> None:
-        self.report.status, self.report.engine = "failed", None
-        self.report.error = Failure(message=str(failure), exit_status=failure.exit_status)
+        self.report.failed(failure)
         if self.report.nodes_before is None and (self.options.report or self.options.summary):
             from .graph.reading import read_model
 

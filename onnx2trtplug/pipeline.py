@@ -27,8 +27,8 @@ def convert(job: Job, tensorrt: TensorRT) -> None:
     lowering = lower(model, tensorrt.backend.targets, _log_compiles, data_name=f"{job.output.stem}.data")
     if job.options.save_onnx:
         graph.save(model, job.outputs.stage(job.options.save_onnx))
-    build = Build(tensorrt, job.options, job.outputs, job.output)
-    build.run(model, lowering, shapes, definitions.registry, definitions.advise, job.report)
+    build = Build(tensorrt, job.options, job.outputs, job.output, definitions.advise)
+    build.run(model, lowering, shapes, definitions.registry, job.report)
 
 
 def rewrite(job: Job) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from .errors import InputError
+from .errors import Error, InputError
 from .outputs import Outputs
 from .report import VERSION, Report
 from .summary import summarize
@@ -35,13 +36,26 @@ def publish(
             outputs.stage(as_markdown).write_text("\n".join(map(markdown, several)), "utf-8", "backslashreplace")
 
 
+def publish_bad_usage(error: Error, as_json: Path | None, as_markdown: Path | None) -> None:
+    """For a run that never started. Its inputs are not known, so only an earlier report may be replaced."""
+
+    def replaceable(path: Path | None) -> Path | None:
+        if path is None or not path.is_file():
+            return path
+        with path.open("rb") as file:
+            return path if re.match(rb'$|\{\s*"version"|### .*: (failed|converted)\n', file.read(4096)) else None
+
+    with suppress(Error, OSError):
+        publish(Report(model="").failed(error), replaceable(as_json), replaceable(as_markdown), [])
+
+
 def _combined(reports: Sequence[Report], pending: int) -> dict[str, object]:
     status = "unfinished" if pending else "failed" if any(report.error for report in reports) else "ok"
     return {"version": VERSION, "status": status, "models": [report.model_dump() for report in reports]}
 
 
 def markdown(report: Report) -> str:
-    lines = [f"### {_text(report.model)}: {'failed' if report.error else 'converted'}", ""]
+    lines = [f"### {_text(report.model) or 'onnx2trtplug'}: {'failed' if report.error else 'converted'}", ""]
     if report.error:
         lines += [*(f"    {line}" for line in report.error.message.splitlines()), ""]
     if rows := summarize(report):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
+
+from .errors import Error
 
 VERSION = 1
 """Raised when a key is removed or changes its meaning. New keys do not raise it."""
@@ -110,3 +112,8 @@ class Report(Section):
     versions: dict[str, str] = {}
     cached: bool = False
     seconds: float = 0.0
+
+    def failed(self, error: Error) -> Self:
+        self.status, self.engine = "failed", None
+        self.error = Failure(message=str(error), exit_status=error.exit_status)
+        return self

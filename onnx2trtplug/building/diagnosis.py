@@ -8,78 +8,91 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+import onnx
+
 from ..errors import BackendError, Error, InputError
 from ..graph import Model, Node
+from .constraints import narrow
 from .messages import Refusal
 from .process import TensorRT
-from .profiles import Ranges
-from .shapes import Range
+from .shapes import Ranges
 
-Advice = Callable[[Node], str]
-"""Says what a user can do about a node that TensorRT lacks."""
+Advice = Callable[[Node, bool], str | None]
+"""Given a node that TensorRT refused, and whether it lacks the op altogether, names a rule that would replace it."""
 
 _SHOWN = 5
-_ABOUT_SHAPES = re.compile(r"profile|\bk(MIN|OPT|MAX)\b|shape ?machine|dimension|volume", re.IGNORECASE)
+_NO_RULE = "No rule covers it: draft one with `onnx2trtplug rules new`, or load its plugin library with --plugin."
+_NO_RULE_FOR_USE = "If the node is valid, a plugin can take its place: `onnx2trtplug rules new` drafts the rule."
+_NO_PLUGIN = "Check its fields and inputs. Some plugins can be made only on a machine with a GPU."
+_ABOUT_SHAPES = re.compile(r"\bk(MIN|OPT|MAX)\b|\bprofile\b|tensor volume", re.IGNORECASE)
+_NOISE = re.compile(
+    r"In \S+ at \S+:\d+ ?|Error Code \d+: |Assertion failed: .*?(?<!:)(: | && )|^\w+::\w+: |^\S+\.cpp:\d+: "
+    r"|\[checkMacros.cpp::catchCudaError::.*|\[\w+\.cpp::\S+\] |Invalid Node - \S+ "
+    r"|Instruction: CHECK_\w+[ \d]*\."
+)
 
 
 def refusal_error(tensorrt: TensorRT, model: Model, refusals: Sequence[Refusal], advise: Advice) -> Error:
     """Everything that stands in the way, in one error, with the nodes that are refused for one reason together."""
-    nodes = model.nodes()
-    by_name = {(parser_name(node), node.op): node for node in nodes}
-    reasons = {by_name[r.node, r.op]: plain(r.reason) for r in reversed(refusals) if (r.node, r.op) in by_name}
-    # The parser does not look everywhere after its first error, so ops that it lacks are looked for here.
+    # The parser logs its own errors too. What else it logs comes from plugins, and says why they failed.
+    logged = [plain(text) for text in tensorrt.errors if not re.match(r"(ModelImporter.cpp|In node |ERROR: )", text)]
+    nodes = {
+        (position, node.name, node.op): node
+        for graph in reversed(list(model.graph.walk()))
+        for position, node in enumerate(graph.sorted_nodes())
+    }
+    reasons = {nodes[refusal[:3]]: plain(refusal.reason) for refusal in reversed(refusals) if refusal[:3] in nodes}
+    lines = [plain(refusal.reason) for refusal in refusals if not refusal.op]
+    # The parser does not look everywhere after its first error, so the ops that it lacks are looked for here.
     creators = tensorrt.call("creators")
-    built_in = tensorrt.call("built_in", sorted({node.op for node in nodes}))
-    for node in nodes:
-        if node.op not in built_in and not _has_creator(node, creators):
-            reasons[node] = _no_creator(node, creators)
+    built_in = tensorrt.call("built_in", sorted({node.op for node in model.nodes()}))
     groups = defaultdict(list)
-    for node in nodes:
-        if node in reasons:
-            groups[node.domain, node.op, reasons[node]].append(node)
-    lines = [plain(refusal.reason) for refusal in refusals if (refusal.node, refusal.op) not in by_name]
-    for (_, _, reason), group in groups.items():
+    for node in model.nodes():
+        if node.op not in built_in and not _has_creator(node, creators):
+            groups[node.domain, node.op, _no_creator(node, creators), True].append(node)
+        elif node in reasons:
+            groups[node.domain, node.op, reasons[node], False].append(node)
+    for (*_, reason, lacking), group in groups.items():
         more = f" and {len(group) - _SHOWN} more" if len(group) > _SHOWN else ""
-        lines += [f"{', '.join(map(_place, group[:_SHOWN]))}{more}: {reason}", f"  {advise(group[0])}"]
+        lines.append(f"{', '.join(map(_place, group[:_SHOWN]))}{more}: {reason}")
+        if group[0].op in built_in or lacking:
+            lines.append(f"  {advise(group[0], lacking) or (_NO_RULE if lacking else _NO_RULE_FOR_USE)}")
+        else:
+            lines += [f"  {text}" for text in logged or [_NO_PLUGIN]]
+    lines = lines or [f'{refusal.op} "{refusal.node}": {plain(refusal.reason)}' for refusal in refusals]
     return BackendError("\n  ".join([f"{tensorrt.title} cannot import the model:", *lines]))
 
 
-def build_error(tensorrt: TensorRT, errors: Sequence[str], profiles: Sequence[Ranges]) -> Error:
-    lines = [f"{tensorrt.title} could not build the engine:", *dict.fromkeys(map(plain, errors))]
-    if not profiles or not any(map(_ABOUT_SHAPES.search, errors)):
-        return BackendError("\n  ".join([*lines, "Run with --verbose for its whole log."]))
-    lines.append("It was given these ranges: " + "; ".join(map(_ranges_text, profiles)))
-    lines.append(f"Give sizes that the model accepts, for instance: {range_options(profiles, errors)}")
-    return InputError("\n  ".join(lines))
+def build_error(tensorrt: TensorRT, model: Model, profiles: Sequence[Ranges], advise: Advice) -> Error:
+    lines = [f"{tensorrt.title} could not build the engine:", *dict.fromkeys(map(plain, tensorrt.errors))]
+    if profiles and any(map(_ABOUT_SHAPES.search, tensorrt.errors)):
+        lines += [f"It was given the ranges {'; '.join(map(_ranges_text, profiles))}.", range_advice(model, profiles)]
+        return InputError("\n  ".join(lines))
+    named = {word.rstrip(":") for text in tensorrt.errors for word in text.split()}
+    blamed = [node for node in model.nodes() if any(node.outputs) and _layer_name(node) in named]
+    advice = [f"{_place(node)}: {text}" for node in blamed if (text := advise(node, False))]
+    if any("tactic" in text or "implementation" in text for text in tensorrt.errors):
+        advice.append("A layer may need more than --workspace allows, or types that its plugin does not take.")
+    return BackendError("\n  ".join([*lines, *(advice or ["Run with --verbose for its whole log."])]))
 
 
-def range_options(profiles: Sequence[Ranges], complaints: Sequence[str]) -> str:
-    """Options for all the ranges, mended where a complaint says which size was expected instead of a bound."""
-    found = [pair for text in complaints for pair in re.findall(r"(\d+) != (\d+)", text)]
-    swaps = {int(a): int(b) for left, right in found for a, b in ((left, right), (right, left))}
-
-    def mend(sizes: Range) -> Range:
-        for bound in reversed(sizes):
-            if bound in swaps:
-                wanted = swaps[bound]
-                # A larger size than the model wants suggests a limit, a smaller one the only size that it takes.
-                limit = wanted < bound and bound != sizes.min
-                return Range(*(min(size, wanted) if limit else wanted for size in sizes))
-        return sizes
-
-    mended = [{name: mend(sizes) for name, sizes in ranges.items()} for ranges in profiles]
-    option = "--profile" if len(mended) > 1 else "--dim"
-    return " ".join(f"{option} {shlex.quote(_ranges_text(ranges))}" for ranges in mended)
+def range_advice(model: Model, profiles: Sequence[Ranges]) -> str:
+    """Ends with options that are ready to paste."""
+    narrowed = [narrow(model, ranges) for ranges in profiles]
+    option = "--profile" if len(narrowed) > 1 else "--dim"
+    options = " ".join(f"{option} {shlex.quote(_ranges_text(ranges))}" for ranges in narrowed)
+    if narrowed == profiles:
+        return f"Put sizes that the model accepts, as MIN:OPT:MAX or one size, in: {options}"
+    return f"These sizes fit the model: {options}"
 
 
 def plain(message: str) -> str:
     """A message of TensorRT's on one line, without the places in its own source."""
-    noise = r"In \S+ at \S+:\d+|Error Code \d+: |Assertion failed: .*?(?<!:): |^\w+::\w+: |^\S+\.cpp:\d+: "
-    return " ".join(re.sub(noise, "", message).split())
+    return _NOISE.sub("", " ".join(message.split())).replace(" )", ")").strip()
 
 
-def parser_name(node: Node) -> str:
-    return node.name or (f"node_of_{node.output.name}" if any(node.outputs) else "")
+def _layer_name(node: Node) -> str:
+    return node.name or f"node_of_{node.output.name}"
 
 
 def _ranges_text(ranges: Ranges) -> str:
@@ -104,6 +117,8 @@ def _has_creator(node: Node, creators: Sequence[tuple[str, str, str]]) -> bool:
 
 
 def _no_creator(node: Node, creators: Sequence[tuple[str, str, str]]) -> str:
+    if not node.domain and onnx.defs.has(node.op):
+        return "it lacks this op."
     version, namespace = _wanted(node)
     about = f'there is no such op, and no plugin creator {node.op} (version "{version}", namespace "{namespace}").'
     near = difflib.get_close_matches(node.op.lower(), {name.lower() for name, _, _ in creators})

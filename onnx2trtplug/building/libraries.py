@@ -15,6 +15,8 @@ from .backends import FULL, RTX, TITLES, module_name
 
 # Creators are registered for the life of the process, so what defines them must live as long.
 _loaded: dict[tuple[str, Path], tuple[Any, bool]] = {}
+# By backend, the creators that were there before any library was loaded.
+_own_creators: dict[str, list[Any]] = {}
 
 
 def import_backend(name: str) -> Any:
@@ -38,6 +40,7 @@ def implement(interface: type, **methods: Callable[..., Any]) -> Any:
 def load_library(trt: Any, path: Path) -> bool:
     """Register the creators in a compiled library or a Python file, once. True if an engine can embed it."""
     key = trt.__name__, path.resolve()
+    _own_creators.setdefault(trt.__name__, list(trt.get_plugin_registry().all_creators))
     if key not in _loaded:
         _loaded[key] = (_run_python(trt, key[1]), False) if path.suffix == ".py" else _open(trt, key[1])
     return _loaded[key][1]
@@ -55,7 +58,7 @@ def _open(trt: Any, path: Path) -> tuple[ctypes.CDLL, bool]:
         ) from error
     registered_itself = len(registry.all_creators) > known
     if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
-        if registry.load_library(str(path)):
+        if registry.load_library(str(path)) or (not registered_itself and _load_over_own(trt, path)):
             return library, True
         if not registered_itself:
             raise InputError(
@@ -65,6 +68,22 @@ def _open(trt: Any, path: Path) -> tuple[ctypes.CDLL, bool]:
     elif hasattr(library, "initLibNvInferPlugins") and not registered_itself:  # a build of NVIDIA's own library
         library.initLibNvInferPlugins(None, b"")
     return library, False
+
+
+def _load_over_own(trt: Any, path: Path) -> bool:
+    """TensorRT refuses a whole library that has a creator which it has too, as it does NVIDIA's ROIAlign_TRT."""
+    registry = trt.get_plugin_registry()
+    own = [creator for creator in _own_creators[trt.__name__] if registry.deregister_creator(creator)]
+    loaded = bool(registry.load_library(str(path)))
+    taken = set(map(identity, registry.all_creators))
+    _own_creators[trt.__name__] = [creator for creator in own if identity(creator) not in taken]
+    for creator in _own_creators[trt.__name__]:
+        registry.register_creator(creator, creator.plugin_namespace)
+    return loaded
+
+
+def identity(creator: Any) -> tuple[str, str, str]:
+    return creator.name, creator.plugin_version, creator.plugin_namespace
 
 
 def _run_python(trt: Any, path: Path) -> ModuleType:

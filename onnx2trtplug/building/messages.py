@@ -13,6 +13,8 @@ Bounds = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 class Refusal(NamedTuple):
     """One error of the parser. `node` and `op` are empty if it is about no node."""
 
+    position: int
+    """In the node's own graph, which may be a body."""
     node: str
     op: str
     reason: str

@@ -19,6 +19,9 @@ from ..outputs import scratch_folder
 from .backends import RTX, TITLES, Backend
 
 _log = logging.getLogger(__name__)
+# TensorRT-RTX adds this to every other error on a machine with no GPU, where it is never the cause.
+_NO_DRIVER = "[checkMacros.cpp::catchCudaError::"
+_BYTES_KEPT, _LINES_KEPT = 1 << 20, 4
 
 
 class TensorRT(ExitStack):
@@ -29,7 +32,7 @@ class TensorRT(ExitStack):
         self.backend = backend
         self.title = TITLES[backend.name]
         self.errors: list[str] = []
-        """What TensorRT logged as errors during the last call."""
+        """What TensorRT logged as errors during the last call, and the last lines that anything printed."""
         self.warnings: list[str] = []
         self.libraries: dict[Path, bool] = {}
         """The libraries that are loaded, and whether an engine can embed each."""
@@ -44,6 +47,7 @@ class TensorRT(ExitStack):
 
     def _start(self) -> None:
         self._output = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._output_read = 0
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
         if self.backend.name == RTX:
             folders = [str(self._unversioned_names()), os.environ.get("LD_LIBRARY_PATH")]
@@ -53,7 +57,7 @@ class TensorRT(ExitStack):
         with theirs:
             arguments = [self.backend.name, str(theirs.fileno()), str(os.getpid())]
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.worker", *arguments],
+                [sys.executable, "-P", "-u", "-m", f"{__package__}.worker", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -80,6 +84,7 @@ class TensorRT(ExitStack):
                 self._note(*message)
         except (EOFError, ConnectionError):
             raise BackendError(self._describe_death(doing)) from None
+        self._note_output()
         if message[0] == "error":
             raise message[1]
         return message[1]
@@ -90,18 +95,27 @@ class TensorRT(ExitStack):
             return
         severity, text = details
         _log.debug("%s %s: %s", self.title, severity.lower(), text)
-        if severity.endswith("ERROR"):
+        if severity.endswith("ERROR") and not (self.backend.name == RTX and _NO_DRIVER in text):
             self.errors.append(text)
         elif severity == "WARNING":
             self.warnings.append(text)
 
+    def _note_output(self) -> None:
+        """Plugins often explain themselves with printf, and the C library does so before it aborts."""
+        end = os.fstat(self._output.fileno()).st_size
+        start = max(self._output_read, end - _BYTES_KEPT)
+        lines = os.pread(self._output.fileno(), end - start, start).decode(errors="replace").strip().splitlines()
+        self._output_read = end
+        for line in lines:
+            _log.debug("%s printed: %s", self.title, line)
+        self.errors += filter(None, lines[-_LINES_KEPT:])
+
     def _describe_death(self, doing: str) -> str:
         status = self._child.wait()
-        self._output.seek(max(self._output.seek(0, os.SEEK_END) - 1000, 0))
-        last_words = [*self.errors[-3:], *self._output.read().decode(errors="replace").strip().splitlines()[-3:]]
+        self._note_output()
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         if status == -signal.SIGKILL:
             remedy = "The machine may have run out of memory."
         else:
             remedy = "--verbose shows how far it got. If a plugin is the cause, leave out its rule or its library."
-        return "\n  ".join([f"{self.title} crashed while {doing} ({how}). {remedy}", *last_words])
+        return "\n  ".join([f"{self.title} crashed while {doing} ({how}). {remedy}", *self.errors[-_LINES_KEPT:]])

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from ..errors import InputError
-from ..graph import Model, Node, Tensor
-from ..sizes import Dim, Size, fold, is_static, substitute
+from ..graph import Model, Tensor
+from ..sizes import Dim, Size, is_static
+from .constraints import narrow
 from .messages import Bounds, Port
-from .shapes import Range, Request, Requests, dynamic_dimensions, element_names, fed_inputs
+from .shapes import Range, Ranges, Request, Requests, dynamic_dimensions, element_names, fed_inputs
 
 BATCH = Range(1, 8, 32)
 IMAGE_SIDE = Range(64, 256, 1024)
 LENGTH = Range(1, 128, 512)
-
-Ranges = dict[str, Range]
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -54,20 +53,7 @@ def input_bounds(model: Model, ranges: Ranges, ports: Sequence[Port]) -> dict[st
 
 def default_ranges(model: Model) -> Ranges:
     """By the dimension's place in its input, narrowed to the sizes that the graph's own shapes allow."""
-    nodes = model.graph.sorted_nodes()
-    required = {str(size): value for node in nodes for size, value in _equalities(node) if isinstance(size, Size)}
-    inner = {size for node in nodes for t in node.outputs if t for size in t.shape or () if isinstance(size, Size)}
-    ceilings = _table_lengths(inner)
-    ranges = {}
-    for name, (tensor, axis) in dynamic_dimensions(model).items():
-        if isinstance(size := required.get(name), int):
-            ranges[name] = Range(size, size, size)
-            continue
-        usual = _by_place(name, tensor, axis)
-        largest = min(usual.max, ceilings.get(name, usual.max))
-        smallest = min(_smallest_that_leaves_something(name, usual, inner), largest)
-        ranges[name] = Range(smallest, min(max(usual.opt, smallest), largest), largest)
-    return ranges
+    return narrow(model, {name: _by_place(name, *place) for name, place in dynamic_dimensions(model).items()})
 
 
 def _by_place(name: str, tensor: Tensor, axis: int) -> Range:
@@ -79,44 +65,6 @@ def _by_place(name: str, tensor: Tensor, axis: int) -> Range:
     rank = len(tensor.shape or ())
     # The sides of a volume are many voxels sooner than those of an image.
     return LENGTH if rank < 4 else IMAGE_SIDE if rank == 4 else Range(16, 64, 128)
-
-
-def _equalities(node: Node) -> Iterator[tuple[Dim, Dim]]:
-    """Pairs of an input's size and the size that the node's weights give it."""
-    shapes = [tensor.shape for tensor in node.inputs[:2] if tensor and tensor.shape]
-    if node.domain or len(shapes) < 2 or min(map(len, shapes)) < 2:
-        return
-    data, weights = shapes
-    if node.op == "Conv":
-        yield data[1], weights[1] * node.attributes.get("group", 1)
-    elif node.op == "MatMul":
-        yield data[-1], weights[-2]
-    elif node.op == "Gemm":
-        yield data[0 if node.attributes.get("transA") else 1], weights[1 if node.attributes.get("transB") else 0]
-
-
-def _table_lengths(sizes: set[Size]) -> dict[str, int]:
-    """`table[:n]` has the size min(n, rows). A model that slices its positions so works only up to that many rows."""
-    lengths: dict[str, int] = {}
-
-    def visit(operation: str, left: Any, right: Any) -> None:
-        for name, rows in ((left, right), (right, left)):
-            if operation == "min" and isinstance(name, str) and isinstance(rows, int) and rows >= LENGTH.opt // 4:
-                lengths[name] = min(rows, lengths.get(name, rows))
-
-    for size in sizes:
-        fold(size, lambda number: number, lambda name: name, visit)  # type: ignore[misc]
-    return lengths
-
-
-def _smallest_that_leaves_something(name: str, usual: Range, sizes: set[Size]) -> int:
-    """Convolutions and pools without padding shrink a small input to nothing."""
-    smallest = usual.min
-    with suppress(ZeroDivisionError):
-        for size in sizes:
-            while smallest < usual.max and isinstance(left := substitute(size, {name: smallest}), int) and left < 1:
-                smallest *= 2
-    return smallest if smallest < usual.max else usual.min
 
 
 def _complete(request: Request, default: Range) -> Range:

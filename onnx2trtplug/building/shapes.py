@@ -29,6 +29,7 @@ class Request(NamedTuple):
     max: int | None = None
 
 
+Ranges = dict[str, Range]
 Requests = dict[str, Request]
 """By the dimension's name. One that has none is `input[axis]`, and so is an element of an input that holds a shape."""
 

@@ -19,11 +19,11 @@ from ..outputs import Outputs, scratch_folder
 from ..paths import RUNTIME_LIBRARY
 from ..sdk.registry import Creator, Registry
 from .backends import FULL, PORTABLE_TARGETS, RTX
-from .diagnosis import Advice, build_error, plain, range_options, refusal_error
+from .diagnosis import Advice, build_error, plain, range_advice, refusal_error
 from .messages import BuildRequest, Parsed, Port
 from .process import TensorRT
-from .profiles import Ranges, complete_ranges, input_bounds
-from .shapes import Requests
+from .profiles import complete_ranges, input_bounds
+from .shapes import Ranges, Requests, fed_inputs
 
 _log = logging.getLogger(__name__)
 _ROUTINE = re.compile(r"Make sure (input|output) .* has Int64 binding")
@@ -31,7 +31,8 @@ _INCONSISTENT = "not self-consistent"
 
 
 class Build:
-    def __init__(self, tensorrt: TensorRT, options: Options, outputs: Outputs, engine: Path) -> None:
+    def __init__(self, tensorrt: TensorRT, options: Options, outputs: Outputs, engine: Path, advise: Advice) -> None:
+        self._advise = advise
         self._tensorrt, self._options, self._outputs, self._engine = tensorrt, options, outputs, engine
 
     def run(
@@ -40,24 +41,25 @@ class Build:
         lowering: Lowering,
         requests: Sequence[Requests],
         registry: Registry,
-        advise: Advice,
         record: report.Report,
     ) -> None:
         """Stage the engine and all that goes beside it, and fill in the record's `shapes`, `engine` and `warnings`."""
         creators = {node: found for node in model.nodes() if (found := _creator_of(node, registry))}
         self._refuse_old_interface(creators)
-        libraries = self._libraries(lowering)
+        # A model that --save-onnx wrote has such nodes from the start.
+        ours = [node for node in model.nodes() if node.op == CREATOR and node not in creators]
+        libraries = self._libraries(with_ours=bool(ours))
         with scratch_folder(self._outputs.stage(self._engine).parent) as scratch:
-            parsed = self._parse(model, scratch, advise)
-            self._count_plugin_layers(parsed, [*creators, *(node for node in model.nodes() if node.op == CREATOR)])
+            parsed = self._parse(model, scratch)
+            self._count_plugin_layers(parsed, [*creators, *ours])
             profiles = complete_ranges(model, requests, parsed.inputs)
             record.shapes = [_describe_profile(model, *pair, parsed) for pair in zip(profiles, requests, strict=False)]
             self._build(model, profiles, parsed, list(libraries) if self._options.embed_plugins else [])
         for data in lowering.files:
             data.write(self._beside_engine(data.name))
-        if lowering.nodes:
+        if ours:
             shutil.copy(RUNTIME_LIBRARY, self._beside_engine(RUNTIME_LIBRARY.name))
-        record.warnings += self._warnings(profiles)
+        record.warnings += self._warnings(model, profiles)
         backend = self._tensorrt.backend
         record.engine = report.Engine(
             path=str(self._engine),
@@ -87,10 +89,10 @@ class Build:
                 f"Full TensorRT still takes it: use --backend {FULL} on a machine with the GPU, or port the plugin."
             )
 
-    def _libraries(self, lowering: Lowering) -> dict[Path, report.Library]:
-        """What the engine needs. Our own library is loaded here, if any node was lowered for it."""
+    def _libraries(self, with_ours: bool) -> dict[Path, report.Library]:
+        """What the engine needs."""
         loaded = dict(self._tensorrt.libraries)
-        if lowering.nodes:
+        if with_ours:
             if not RUNTIME_LIBRARY.exists():
                 raise BackendError(f"{RUNTIME_LIBRARY} is missing. Install onnx2trtplug again, which builds it.")
             self._tensorrt.call("load", RUNTIME_LIBRARY, doing="loading the runtime library")
@@ -114,12 +116,19 @@ class Build:
             )
         return libraries
 
-    def _parse(self, model: Model, scratch: Path, advise: Advice) -> Parsed:
+    def _parse(self, model: Model, scratch: Path) -> Parsed:
+        for tensor in fed_inputs(model):
+            if tensor.dtype is None or tensor.dtype.kind in "Oc":
+                raise InputError(f"The input {tensor.name} is not a tensor of real numbers, which TensorRT needs.")
+            if tensor.shape is None:  # the parser would take it for a scalar
+                raise InputError(
+                    f"The input {tensor.name} has no shape. Give it one, as in --shapes {tensor.name}:1x3."
+                )
         _log.info("Parsing with %s", self._tensorrt.title)
         save(model, scratch / "model.onnx", external=True)
         parsed: Parsed = self._tensorrt.call("parse", scratch / "model.onnx", doing="parsing the model")
         if parsed.refusals:
-            raise refusal_error(self._tensorrt, model, parsed.refusals, advise)
+            raise refusal_error(self._tensorrt, model, parsed.refusals, self._advise)
         return parsed
 
     def _count_plugin_layers(self, parsed: Parsed, wanted: Sequence[Node]) -> None:
@@ -147,15 +156,14 @@ class Build:
         )
         built = self._tensorrt.call("build", request, doing="building the engine")
         if not built.succeeded:
-            raise build_error(self._tensorrt, self._tensorrt.errors, profiles)
+            raise build_error(self._tensorrt, model, profiles, self._advise)
         if timings is not None and built.timings is not None:
             self._outputs.stage(timings).write_bytes(built.timings)
 
-    def _warnings(self, profiles: Sequence[Ranges]) -> list[str]:
+    def _warnings(self, model: Model, profiles: Sequence[Ranges]) -> list[str]:
         warnings = [plain(text) for text in self._tensorrt.warnings if not _ROUTINE.search(text)]
-        if unusable := [text for text in warnings if _INCONSISTENT in text]:
-            option = range_options(profiles, unusable)
-            warnings.append(f"The engine will not run at every size in its ranges. Narrow them, for instance: {option}")
+        if any(_INCONSISTENT in text for text in warnings):
+            warnings.append(f"The engine will not run at every size in its ranges. {range_advice(model, profiles)}")
         return list(dict.fromkeys(warnings))
 
 

@@ -8,12 +8,14 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import chdir, suppress
+from functools import cached_property
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from ..errors import BackendError, Error
-from .libraries import implement, import_backend, load_library
+from .libraries import identity, implement, import_backend, load_library
 from .messages import BuildRequest, Built, Parsed, Port, Refusal
 
 _PR_SET_PDEATHSIG = 1
@@ -27,33 +29,47 @@ class Worker:
         self._send = send
         self._logger = implement(trt.ILogger, log=lambda severity, text: send("log", severity.name, text))
 
+    @cached_property
+    def _builder(self) -> Any:
+        return self.trt.Builder(self._logger)
+
     def version(self) -> str:
         return self.trt.__version__
 
     def creators(self) -> list[tuple[str, str, str]]:
-        return [_identity(creator) for creator in self.trt.get_plugin_registry().all_creators]
+        return [identity(creator) for creator in self.trt.get_plugin_registry().all_creators]
 
     def load(self, path: Path) -> tuple[list[dict[str, Any]], bool]:
         """The creators that `path` adds, and whether an engine can embed it."""
-        known = set(self.creators())
+        # A builder gives the registry its logger, which the library then uses. Full TensorRT makes none without a GPU.
+        with suppress(TypeError):
+            _ = self._builder
+        registry = self.trt.get_plugin_registry()
+        # The bindings give one Python object for each creator, for as long as that object is kept.
+        before = list(registry.all_creators)
         embeddable = load_library(self.trt, path)
-        added = [creator for creator in self.trt.get_plugin_registry().all_creators if _identity(creator) not in known]
+        added = [creator for creator in registry.all_creators if not any(creator is known for known in before)]
+        if replaced := set(map(identity, before)) & set(map(identity, added)):
+            names = ", ".join(sorted(name for name, _, _ in replaced))
+            text = f"{path} takes the place of TensorRT's own {names}. Other programs must deregister that to load it."
+            self._send("log", "WARNING", text)
         return [self._describe(creator) for creator in added], embeddable
 
     def parse(self, model: Path) -> Parsed:
         trt = self.trt
         # NVIDIA's standard plugins, on which the parser of full TensorRT builds several ONNX ops.
         trt.init_libnvinfer_plugins(self._logger, "")
-        self._builder = trt.Builder(self._logger)
         self._network = network = self._builder.create_network(
             1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         )
         # The parser owns the weights, so it lives until the engine is built.
         self._parser = parser = trt.OnnxParser(network, self._logger)
-        if not parser.parse_from_file(str(model)):
+        with chdir(model.parent):  # the bindings take only paths in UTF-8
+            succeeded = parser.parse_from_file(model.name)
+        if not succeeded:
             errors = [parser.get_error(index) for index in range(parser.num_errors)]
-            refusals = [Refusal(error.node_name(), error.node_operator(), error.desc()) for error in errors]
-            return Parsed(refusals or [Refusal("", "", "the parser gave no reason")])
+            refusals = [Refusal(e.node(), e.node_name(), e.node_operator(), e.desc()) for e in errors]
+            return Parsed(refusals or [Refusal(-1, "", "", "the parser gave no reason")])
         return Parsed(
             [],
             sum(layer.type.name.startswith("PLUGIN") for layer in network),
@@ -116,12 +132,11 @@ class Worker:
             config.clear_flag(trt.BuilderFlag.TF32)
         if request.embed:
             config.plugins_to_serialize = [str(path) for path in request.embed]
-        if request.timings is not None:
-            for timings in (request.timings, b""):
-                self._timings = config.create_timing_cache(timings)
-                if self._timings is not None and config.set_timing_cache(self._timings, False):
-                    break
-                self._send("log", "WARNING", "The timing cache is damaged or for another GPU, and is started afresh.")
+        # A cache that is damaged or for another GPU is started afresh.
+        for timings in () if request.timings is None else (request.timings, b""):
+            self._timings = config.create_timing_cache(timings)
+            if self._timings is not None and config.set_timing_cache(self._timings, False):
+                break
         return config
 
     def _monitor(self) -> Any:
@@ -139,7 +154,7 @@ class Worker:
         )
 
     def _describe(self, creator: Any) -> dict[str, Any]:
-        name, version, namespace = _identity(creator)
+        name, version, namespace = identity(creator)
         return {
             "name": name,
             "version": version,
@@ -147,10 +162,6 @@ class Worker:
             "fields": {field.name: field.type.name.lower() for field in creator.field_names or ()},
             "interface": "IPluginV2" if isinstance(creator, self.trt.IPluginCreator) else "IPluginV3",
         }
-
-
-def _identity(creator: Any) -> tuple[str, str, str]:
-    return creator.name, creator.plugin_version, creator.plugin_namespace
 
 
 def _port(tensor: Any) -> Port:

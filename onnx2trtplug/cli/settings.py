@@ -6,13 +6,14 @@ import functools
 import inspect
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import typer
 
 from ..config import Config, read_config
+from ..errors import Error
 from ..options import Options, flag
 from .terminal import showing_progress
 
@@ -45,12 +46,21 @@ def takes(*groups: str) -> Callable[[Command], Command]:
 
         @functools.wraps(command)
         def run(config: Path | None, no_config: bool, quiet: bool, verbose: bool, **arguments: Any) -> None:
-            given = {parameter.name: arguments.pop(parameter.name) for parameter in shared}
+            values = {parameter.name: arguments.pop(parameter.name) for parameter in shared}
+            settings = Settings(Config(), {k: v for k, v in values.items() if v not in (None, [])}, quiet)
             with showing_progress(quiet, verbose):
-                found = Config() if no_config else read_config(config)
-                if found.path is not None:
-                    _log.info("Settings from %s", found.path)
-                command(Settings(found, {k: v for k, v in given.items() if v not in (None, [])}, quiet), **arguments)
+                try:
+                    if not no_config:
+                        settings = replace(settings, config=read_config(config))
+                    if settings.config.path is not None:
+                        _log.info("Settings from %s", settings.config.path)
+                    command(settings, **arguments)
+                except Error as error:
+                    if error.report is None and "checks" in groups:
+                        from ..publishing import publish_bad_usage
+
+                        publish_bad_usage(error, *map(settings.merged({}).get, ("report", "summary")))
+                    raise
 
         own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
         parameters = [*own, *shared, *_COMMON]
