@@ -21,7 +21,12 @@ if TYPE_CHECKING:
 
 rules = typer.Typer(no_args_is_help=True, help="List, draft and test rules.")
 
-_LEVELS = {"reference": "NumPy references", "kernels": "GPU kernels", "engine": "Engine"}
+_LEVELS = {
+    "reference": "NumPy references",
+    "interpreter": "Interpreted kernels",
+    "kernels": "GPU kernels",
+    "engine": "Engine",
+}
 _SHOWN = 5
 
 
@@ -33,10 +38,11 @@ def verify(
         Path | None, typer.Option(metavar="FILE.npz", help="An array for each input; by default they are generated.")
     ] = None,
     tolerance: Annotated[float | None, typer.Option(min=0, help="The relative error allowed end to end.")] = None,
+    interpret: Annotated[bool, typer.Option("--interpret", help="Also run the kernels' source on the CPU.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Compare the converted model with the original, by replacement and end to end."""
-    result = api.verify(model, inputs, tolerance=tolerance, **vars(settings.options(model)))
+    result = api.verify(model, inputs, tolerance=tolerance, interpret=interpret, **vars(settings.options(model)))
     clear_progress()
     if as_json:
         typer.echo(json.dumps(asdict(result), indent=2))

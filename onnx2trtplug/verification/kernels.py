@@ -1,4 +1,4 @@
-"""Runs plugin nodes on the GPU through the plugin host: ours as they are shipped, and those of users' libraries."""
+"""Runs plugin nodes by their kernels: under Triton's interpreter, or on the GPU through the plugin host."""
 
 from __future__ import annotations
 
@@ -11,10 +11,21 @@ from .. import host
 from ..errors import InputError, Unsupported
 from ..graph import Node
 from ..lowering import lower_plugin
-from ..sdk.registry import Creator, Registry
+from ..sdk.registry import Creator, Registry, plugin_code
+
+
+def run_interpreted(node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
+    from ..lowering.interpreter import Interpreter
+
+    if node.plugin is None:
+        raise Unsupported(f"{node.op} comes from a compiled library, and has no source to interpret")
+    with plugin_code(node.plugin):
+        return Interpreter(node.plugin, node.input_specs())(*arrays)
 
 
 class Kernels:
+    """Ours run as they are shipped, and those of users' libraries as TensorRT would call them."""
+
     def __init__(self, registry: Registry, architecture: int) -> None:
         self._registry = registry
         self._architecture = architecture

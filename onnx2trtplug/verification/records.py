@@ -16,7 +16,7 @@ class Difference:
 
 @dataclass
 class Level:
-    """One way of running the plugins: "reference" in NumPy, "kernels" through the plugin host, or the "engine"."""
+    """One way of running the plugins: "reference", "interpreter", "kernels" (on the GPU) or "engine"."""
 
     name: str
     skipped: str | None = None

@@ -25,7 +25,7 @@ from ..rewriting.checking import Trial
 from ..rewriting.finding import Match
 from .engines import engine_backend, run_engine, time_without_rules
 from .inputs import choose_inputs
-from .kernels import Kernels
+from .kernels import Kernels, run_interpreted
 from .records import Difference, Level, Verification
 
 # Rounding adds up over a whole model, so these are wider than for one replacement.
@@ -36,7 +36,9 @@ Arrays = Mapping[str, np.ndarray]
 _log = logging.getLogger(__name__)
 
 
-def verify_model(path: Path, options: Options, inputs: Path | None, tolerance: float | None) -> Verification:
+def verify_model(
+    path: Path, options: Options, inputs: Path | None, tolerance: float | None, interpret: bool
+) -> Verification:
     with tempfile.TemporaryDirectory() as folder:
         # What is compared is the file that `rewrite` writes, read back.
         written = Path(folder, "converted.onnx")
@@ -44,6 +46,8 @@ def verify_model(path: Path, options: Options, inputs: Path | None, tolerance: f
         report = Job(path, written, quiet, build=False).run()
         verifier = _Verifier(path, written, load_definitions(quiet), inputs, tolerance)
         levels = [verifier.level("reference", run_reference)]
+        if interpret:
+            levels.append(verifier.level("interpreter", run_interpreted))
         if (gpu := gpu_architecture()) is None:
             levels.append(Level("kernels", skipped="this machine has no GPU"))
         else:
@@ -84,7 +88,7 @@ class _Verifier:
             self.why_not_whole = f"the outputs of {random[0]} are random"
 
     def level(self, name: str, run_plugin: RunPlugin) -> Level:
-        _log.info("Comparing, with plugins run by their %s", name)
+        _log.info("Comparing at the %s level", name)
         level = Level(name)
         self._for_each_match(lambda match: self._compare_replacement(level, match, run_plugin))
         level.differences.sort(key=lambda difference: self.order.get(difference.tensor, 0))
