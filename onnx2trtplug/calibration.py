@@ -15,7 +15,18 @@ from .inputs import Inputs
 from .options import Method, Options, flag
 from .outputs import Outputs
 from .precision import reduce_precision
-from .quantization import Binding, Cache, Calibration, bind, preview, quantize, read_cache, read_renames, write_cache
+from .quantization import (
+    Binding,
+    Cache,
+    Calibration,
+    bind,
+    hoist_quantizers,
+    preview,
+    quantize,
+    read_cache,
+    read_renames,
+    write_cache,
+)
 from .quantization.calibrator import HEADERS, find_scales
 from .quantization.samples import Samples
 from .rewriting import rewrite_graph
@@ -68,6 +79,7 @@ def apply_precision(model: Model, options: Options, binding: Binding | None, rep
 
 
 def apply_cache(model: Model, options: Options, binding: Binding | None, report: reports.Report) -> None:
+    hoist_quantizers(model)
     if binding is None:
         return
     _log.info("Applying the scales of %s", binding.cache.path)

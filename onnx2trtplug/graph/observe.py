@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,15 +18,17 @@ _NODES_AT_ONCE = 32
 
 
 def observe(
-    graph: Graph, feeds: Mapping[Tensor, Any], on_failure: OnFailure | None = None
+    graph: Graph, feeds: Mapping[Tensor, Any], on_failure: OnFailure | None = None, skip: Container[Node] = ()
 ) -> Iterator[tuple[Tensor, Any]]:
     """The graph's feeds and computed tensors in order, with their values, and those of the first run of each body.
 
-    A node that cannot be run raises Unsupported; or it is passed to `on_failure`, and what depends on it is left out.
+    A node that cannot be run raises Unsupported; or it is passed to `on_failure`, and what depends on it is left out,
+    as is what depends on the nodes in `skip`.
     """
     values = dict(feeds)
     yield from [(tensor, value) for tensor, value in feeds.items() if tensor.graph is graph]
     nodes = [node for node in graph.sorted_nodes() if node.op != "Constant" or node.output.data is None]
+    nodes = [node for node in nodes if node not in skip]
     last_read = {tensor: index for index, node in enumerate(nodes) for tensor in node.needs()}
     for start in range(0, len(nodes), _NODES_AT_ONCE):
         run = nodes[start : start + _NODES_AT_ONCE]

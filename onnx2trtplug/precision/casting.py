@@ -48,6 +48,7 @@ class Caster:
         narrow = Tensor(graph, output.name, self._dtype, output.shape)
         narrow.declared, narrow.is_output = output.declared, True
         output.name, output.declared = graph.model.unique_name(f"{output.name}_float32"), None
+        output.is_output = False
         graph.outputs = [narrow if tensor is output else tensor for tensor in graph.outputs]
         self._cast(output, narrow)
 

@@ -93,7 +93,7 @@ def find_wide(model: Model, largest: Mapping[Tensor, float] | None) -> dict[Tens
     tiny = [tensor for tensor, size in sizes.items() if 0 < size < SMALLEST and largest is not None]
     causes = {
         "a mask or a large constant": reach([t for t, size in sizes.items() if size > MASK], _through(_ARITHMETIC)),
-        "a variance or another divisor": reach(filter(_is_varying, _divisors(nodes)), _terms),
+        "a variance or another divisor": [*reach(filter(_is_varying, _divisors(nodes)), _terms), *_centred(nodes)],
         "a constant that would round to zero": [
             tensor for tensor in tiny if tensor.shape is not None and tensor.spec.size == 1
         ],
@@ -105,7 +105,11 @@ def find_wide(model: Model, largest: Mapping[Tensor, float] | None) -> dict[Tens
             readers = [node for node in tensor.readers if op_of(node) not in _BOUNDED]
             return (output for node in readers for output in _floats(node.outputs) if output not in largest)
 
-        causes[f"values above {LARGEST:g}"] = reach([t for t, size in largest.items() if size > LARGEST], unseen)
+        large = reach([tensor for tensor, size in largest.items() if size > LARGEST], unseen)
+        # Only the first run of a body is seen, so its node's results speak for the others.
+        grown = [body for node in nodes if not large.keys().isdisjoint(node.outputs) for body in node.bodies.values()]
+        inside = [tensor for body in grown for graph in body.walk() for node in graph.nodes for tensor in node.outputs]
+        causes[f"values above {LARGEST:g}"] = [*large, *_floats(inside)]
         causes["values that would round to zero"] = [t for t, size in largest.items() if 0 < size < SMALLEST]
     return {tensor: cause for cause, tensors in reversed(causes.items()) for tensor in tensors}
 
@@ -135,6 +139,13 @@ def _divisors(nodes: list[Node]) -> Iterator[Tensor]:
             yield from _floats(node.inputs[1:])
         elif op_of(node) in ("Reciprocal", "Log", "Sqrt") or (op_of(node) == "Pow" and not _is_whole(node.inputs[1])):
             yield from _floats(node.inputs[:1])
+
+
+def _centred(nodes: list[Node]) -> Iterator[Tensor]:
+    """A mean, and the differences from it, in which most digits cancel."""
+    for node in nodes:
+        if op_of(node) == "Sub" and (mean := node.inputs[1]) and op_of(mean.producer) == "ReduceMean":
+            yield from _floats([mean, node.output])
 
 
 def _is_whole(exponent: Tensor | None) -> bool:

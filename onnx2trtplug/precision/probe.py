@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import float32
-from ..errors import Unsupported
+from ..errors import InputError, Unsupported
 from ..graph import Model, Node, Tensor
 from ..graph.observe import magnitude, observe
 from ..graph.operators import MOVING, op_of, reach
@@ -17,6 +17,7 @@ from ..sizes import Shape, substitute, symbols
 
 _DYNAMIC_SIZE = 64
 """Enough for an image to be halved five times, and for a short sentence."""
+_MOST_ITERATIONS = 10_000
 _MOST_ELEMENTS = 1 << 27
 
 
@@ -25,11 +26,15 @@ def measure(model: Model, samples: Iterable[Mapping[Tensor, Any]] = ()) -> tuple
     largest: dict[Tensor, float] = {}
     failures: dict[str, None] = {}
 
+    # On made-up inputs, a loop that waits for a condition could run for ever.
+    endless = {node.within(model.graph) for node in model.nodes() if not samples and _may_not_end(node)}
+    failures.update(dict.fromkeys(f"{node.label}: it may not end" for node in model.graph.nodes if node in endless))
+
     def note(node: Node, error: Unsupported) -> None:
         failures[f"{node.label}: {error}"] = None
 
     def run(feeds: Mapping[Tensor, Any]) -> None:
-        for tensor, value in observe(model.graph, feeds, note):
+        for tensor, value in observe(model.graph, feeds, note, endless):
             if tensor.dtype == float32 and not tensor.constant:
                 largest[tensor] = max(largest.get(tensor, 0.0), magnitude(value))
 
@@ -38,9 +43,16 @@ def measure(model: Model, samples: Iterable[Mapping[Tensor, Any]] = ()) -> tuple
     if not largest:
         try:
             run(_made_up_inputs(model))
-        except Unsupported as error:
+        except (Unsupported, InputError) as error:
             failures[f"the model: {error}"] = None
     return largest, list(failures)
+
+
+def _may_not_end(node: Node) -> bool:
+    if op_of(node) != "Loop":
+        return False
+    limit = node.inputs[0]
+    return limit is None or (limit.constant and limit.value.item() > _MOST_ITERATIONS)
 
 
 def _made_up_inputs(model: Model) -> dict[Tensor, np.ndarray]:

@@ -60,7 +60,11 @@ def reduce_precision(
     largest = None
     if dtype == float16:
         largest, failures = measure(model, samples)
-        record.warnings = [f"Ranges are not checked from here on, as this could not be run: {f}" for f in failures]
+        record.warnings = [
+            f"Not every tensor was checked for float16 overflow, as this could not be run on the CPU: {failure}. "
+            "Give real inputs with --range-samples, or use --precision bf16."
+            for failure in failures[:1]
+        ]
         for tensor in [*model.graph.inputs, *(t for node in model.nodes() for t in node.outputs if t)]:
             if ranges and tensor.name in ranges and tensor.dtype == float32:
                 largest[tensor] = max(largest.get(tensor, 0.0), ranges[tensor.name])

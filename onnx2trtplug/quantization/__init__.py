@@ -1,6 +1,7 @@
 """Calibration caches: reading and writing them, and applying them to a graph as Q/DQ nodes."""
 
 from .cache import Cache, read_cache, write_cache
+from .commuting import hoist_quantizers
 from .naming import Binding, bind, read_renames
 from .record import Calibration
 from .stage import preview, quantize, refuse_foreign
@@ -10,6 +11,7 @@ __all__ = [
     "Cache",
     "Calibration",
     "bind",
+    "hoist_quantizers",
     "preview",
     "quantize",
     "read_cache",

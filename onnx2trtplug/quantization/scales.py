@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
@@ -19,17 +21,47 @@ _ROUNDING = 0.02
 """How far a scale may move when it is rounded. Only the smallest values of float16 are further apart than this."""
 
 
-def find_scale(tensor: Tensor, scales: Mapping[str, float]) -> str | None:
-    """The name of this tensor if it has a scale; else that of the nearest one that holds the same values and has."""
-    if tensor.name in scales:
-        return tensor.name
-    same = reach([tensor], _same_values)
-    made = [each.producer for each in same if each.producer]
-    stand_ins = [node.origin.tensors.get(node.plugin.range_of) for node in made if node.plugin and node.origin]
-    return next((name for name in (*(each.name for each in same), *stand_ins) if name in scales), None)
+@dataclass(frozen=True)
+class Step:
+    """A scale, rounded to its tensor's type, and the name of the tensor that it was given for."""
+
+    value: float
+    name: str
 
 
-def usable_scale(scale: float, dtype: np.dtype = float32) -> float:
+class ScaleBook:
+    """Looks scales up by tensor, and notes those that were asked for and could not be used."""
+
+    def __init__(self, scales: Mapping[str, float]) -> None:
+        self.scales = scales
+        self.rejected: dict[str, str] = {}
+
+    def name_for(self, tensor: Tensor) -> str:
+        """The name of the nearest tensor that has a scale and holds the same values; failing that, its own."""
+        if tensor.name in self.scales:
+            return tensor.name
+        same = reach([tensor], _same_values)
+        made = [each.producer for each in same if each.producer]
+        stand_ins = [node.origin.tensors.get(node.plugin.range_of, "") for node in made if node.plugin and node.origin]
+        return next((name for name in (*(each.name for each in same), *stand_ins) if name in self.scales), tensor.name)
+
+    def step(self, name: str, dtype: np.dtype | None = None) -> Step:
+        if name not in self.scales:
+            raise Unsupported(f'the cache has no scale for "{name}"')
+        try:
+            return Step(_usable(self.scales[name], dtype or float32), name)
+        except Unsupported as error:
+            self.rejected[name] = f"its scale {error}"
+            raise Unsupported(f'the scale of "{name}" {error}') from None
+
+    def step_if_any(self, tensor: Tensor | None) -> Step | None:
+        if tensor is not None and tensor.dtype in FLOATS and not tensor.constant:
+            with suppress(Unsupported):
+                return self.step(self.name_for(tensor), tensor.dtype)
+        return None
+
+
+def _usable(scale: float, dtype: np.dtype) -> float:
     """The scale as a tensor of `dtype` can hold it. TensorRT would accept an infinite one without a word."""
     if not 0 < scale < math.inf:
         raise Unsupported(f"is {scale:g}")

@@ -8,7 +8,7 @@ from ..graph.upgrade import freeze_defaults, raise_opset
 from .naming import Binding
 from .placement import Placement
 from .record import Calibration
-from .wiring import Wiring, needed_opset
+from .wiring import needed_opset, wire
 
 
 def quantize(model: Model, binding: Binding) -> Calibration:
@@ -19,7 +19,7 @@ def quantize(model: Model, binding: Binding) -> Calibration:
     refuse_foreign(record)
     # This replaces only nodes that a placement does not refer to.
     raise_opset(model, needed_opset(placement))
-    Wiring(placement).apply(model)
+    wire(model, placement)
     return record
 
 
@@ -50,7 +50,6 @@ def _describe(placement: Placement, binding: Binding) -> Calibration:
     applied = {binding.entries[name] for name in used}
     standalone = sum(choice.form.standalone for choice in plugins.values())
     int8_layers = len(placement.layers) + len(placement.quantized_before) + standalone
-    declined = {node: reason for node, reason in placement.declined.items() if node not in plugins}
     layers = int8_layers + len(placement.float_layers)
     return Calibration(
         cache=str(cache.path),
@@ -67,7 +66,7 @@ def _describe(placement: Placement, binding: Binding) -> Calibration:
         unknown=binding.unknown,
         ambiguous=binding.ambiguous,
         missing=list(placement.missing),
-        rejected=placement.rejected,
-        float_layers={node.label: reason for node, reason in (placement.float_layers | declined).items()},
+        rejected=placement.book.rejected,
+        float_layers={node.label: reason for node, reason in placement.float_layers.items()},
         warnings=cache.warnings,
     )

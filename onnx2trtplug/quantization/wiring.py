@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from ..dtypes import float32, int8
-from ..graph import Model, Node, Tensor
+from ..graph import Graph, Model, Node, Tensor
 from ..graph.model import discard, prune
 from ..graph.upgrade import replace
-from .placement import Placement, PluginChoice
+from .forms import Choice
+from .placement import Placement
 
 PER_CHANNEL_OPSET = 13
 NARROW_SCALE_OPSET = 19
@@ -16,26 +17,32 @@ NARROW_SCALE_OPSET = 19
 
 def needed_opset(placement: Placement) -> int:
     tensors = [node.inputs[index] for node, steps in placement.inputs.items() for index in steps]
-    tensors += [node.outputs[index] for node, choice in placement.plugins.items() for index in choice.outputs]
+    tensors += [tensor for node, choice in placement.plugins.items() for tensor in choice.tensors(node)]
     if any(tensor and tensor.dtype != float32 for tensor in tensors):
         return NARROW_SCALE_OPSET
     return PER_CHANNEL_OPSET if tensors else 0
 
 
-class Wiring:
+def wire(model: Model, placement: Placement) -> None:
+    """TensorRT fuses no pair across the edge of a body, so each graph gets pairs of its own."""
+    for graph in list(model.graph.walk()):
+        _Wiring(graph, placement).apply()
+
+
+class _Wiring:
     """All the readers of a tensor share one Q/DQ pair for each scale."""
 
-    def __init__(self, placement: Placement) -> None:
-        self._placement = placement
+    def __init__(self, graph: Graph, placement: Placement) -> None:
+        self._graph, self._placement = graph, placement
         self._settings: dict[tuple[Tensor, float], list[Tensor]] = {}
         self._integers: dict[tuple[Tensor, float], Tensor] = {}
         self._rounded: dict[tuple[Tensor, float], Tensor] = {}
         self._weights: dict[tuple[Tensor, int | None], Tensor] = {}
         self._after_plugins: list[Node] = []
 
-    def apply(self, model: Model) -> None:
+    def apply(self) -> None:
         placement = self._placement
-        for node in model.nodes():
+        for node in self._graph.sorted_nodes():
             if choice := placement.plugins.get(node):
                 self._swap_plugin(node, choice)
                 continue
@@ -49,62 +56,60 @@ class Wiring:
         # From one INT8 plugin to the next, nothing reads the DQ in between.
         prune(self._after_plugins)
 
-    def _swap_plugin(self, node: Node, choice: PluginChoice) -> None:
-        inputs, outputs = list(node.inputs), list(filter(None, node.outputs))
+    def _swap_plugin(self, node: Node, choice: Choice) -> None:
+        inputs, floats = list(node.inputs), list(filter(None, node.outputs))
         for index, step in choice.inputs.items():
             tensor = inputs[index]
             assert tensor is not None
             inputs[index] = self._quantize(tensor, step.value)
-        floats = {index: outputs[index] for index in choice.outputs}
-        for index, tensor in floats.items():
-            outputs[index] = tensor.graph.tensor(f"{tensor.name}_int8", int8, tensor.shape)
-        for index, tensor in floats.items():
-            key = (tensor, choice.outputs[index].value)
-            self._integers[key], self._rounded[key] = outputs[index], tensor
+        outputs = [self._integers_for(t) if index in choice.outputs else t for index, t in enumerate(floats)]
         replace(node, Node.for_plugin(choice.form.plugin, inputs, outputs, node.name))
-        for index, tensor in floats.items():
-            settings = self._scale_and_zero(tensor, choice.outputs[index].value)
-            self._after_plugins.append(_add("DequantizeLinear", [outputs[index], *settings], tensor))
+        for index, step in choice.outputs.items():
+            key = (floats[index], step.value)
+            self._integers[key], self._rounded[key] = outputs[index], floats[index]
+            dequantize = self._add("DequantizeLinear", [outputs[index], *self._scale_and_zero(*key)], floats[index])
+            self._after_plugins.append(dequantize)
         prune([node])
 
     def _scale_and_zero(self, tensor: Tensor, scale: float) -> list[Tensor]:
         if (tensor, scale) not in self._settings:
-            self._settings[tensor, scale] = _settings(tensor, np.array(scale, tensor.dtype))
+            self._settings[tensor, scale] = self._constants(tensor, np.array(scale, tensor.dtype))
         return self._settings[tensor, scale]
 
     def _quantize(self, tensor: Tensor, scale: float) -> Tensor:
         if (tensor, scale) not in self._integers:
-            integers = self._integers[tensor, scale] = tensor.graph.tensor(f"{tensor.name}_int8", int8, tensor.shape)
-            _add("QuantizeLinear", [tensor, *self._scale_and_zero(tensor, scale)], integers)
+            integers = self._integers[tensor, scale] = self._integers_for(tensor)
+            self._add("QuantizeLinear", [tensor, *self._scale_and_zero(tensor, scale)], integers)
         return self._integers[tensor, scale]
 
     def _round(self, tensor: Tensor, scale: float) -> Tensor:
         if (tensor, scale) not in self._rounded:
-            rounded = self._rounded[tensor, scale] = _like(tensor)
-            _add("DequantizeLinear", [self._quantize(tensor, scale), *self._scale_and_zero(tensor, scale)], rounded)
+            inputs = [self._quantize(tensor, scale), *self._scale_and_zero(tensor, scale)]
+            self._rounded[tensor, scale] = self._add("DequantizeLinear", inputs, self._like(tensor)).output
         return self._rounded[tensor, scale]
 
     def _round_weights(self, weights: Tensor, axis: int | None) -> Tensor:
-        if (weights, axis) not in self._weights:
-            integers, scales = self._placement.weights[weights, axis]
-            inputs = [weights.graph.constant(f"{weights.name}_int8", integers), *_settings(weights, scales)]
-            self._weights[weights, axis] = _like(weights)
-            _add("DequantizeLinear", inputs, self._weights[weights, axis], {} if axis is None else {"axis": axis})
-        return self._weights[weights, axis]
+        if (key := (weights, axis)) not in self._weights:
+            integers, scales = self._placement.weights[key]
+            inputs = [self._graph.constant(f"{weights.name}_int8", integers), *self._constants(weights, scales)]
+            attributes = {} if axis is None else {"axis": axis}
+            self._weights[key] = self._add("DequantizeLinear", inputs, self._like(weights), attributes).output
+        return self._weights[key]
 
+    def _constants(self, tensor: Tensor, scales: np.ndarray) -> list[Tensor]:
+        """ONNX takes a missing zero point to mean uint8, so it is written out."""
+        zeros = np.zeros(scales.shape, int8)
+        return [
+            self._graph.constant(f"{tensor.name}_scale", scales),
+            self._graph.constant(f"{tensor.name}_zero", zeros),
+        ]
 
-def _settings(tensor: Tensor, scales: np.ndarray) -> list[Tensor]:
-    """ONNX takes a missing zero point to mean uint8, so it is written out."""
-    return [
-        tensor.graph.constant(f"{tensor.name}_scale", scales),
-        tensor.graph.constant(f"{tensor.name}_zero_point", np.zeros(scales.shape, int8)),
-    ]
+    def _integers_for(self, tensor: Tensor) -> Tensor:
+        return self._graph.tensor(f"{tensor.name}_int8", int8, tensor.shape)
 
+    def _like(self, tensor: Tensor) -> Tensor:
+        return self._graph.tensor(f"{tensor.name}_dequantized", tensor.dtype, tensor.shape)
 
-def _like(tensor: Tensor) -> Tensor:
-    return tensor.graph.tensor(f"{tensor.name}_dequantized", tensor.dtype, tensor.shape)
-
-
-def _add(op: str, inputs: list[Tensor], output: Tensor, attributes: dict[str, int] | None = None) -> Node:
-    name = output.graph.model.unique_name(f"{output.name}/{op}")
-    return output.graph.add(Node(op, inputs, [output], attributes, name=name))
+    def _add(self, op: str, inputs: list[Tensor], output: Tensor, attributes: dict[str, int] | None = None) -> Node:
+        name = self._graph.model.unique_name(f"{output.name}/{op}")
+        return self._graph.add(Node(op, inputs, [output], attributes, name=name))

@@ -241,3 +241,21 @@ def test_a_plugin_is_asked_which_types_it_takes(dtype, x_type):
     (node,) = nodes(model, "Shift")
     assert [t.dtype for t in (*node.inputs, node.output)] == [x_type, float32, x_type]
     assert node.inputs[1].producer.op == "Add"
+
+
+LOOP = """g (float[2, 8] x) => (float[2, 8] y) <int64 n = {%d}, bool go = {1}, float factor = {20}> {
+    y = Loop(n, go, x) <body = b (int64 i, bool c, float[2, 8] h) => (bool again, float[2, 8] next) {
+        again = Identity(c)
+        next = Mul(h, factor)
+    }>
+}"""
+
+
+def test_a_value_that_outgrows_float16_in_later_iterations_stays_wide():
+    _, record = converted(LOOP % 6)
+    assert record.converted == 0
+
+
+def test_a_loop_that_may_never_end_is_not_run():
+    record = reduce_precision(model_of(LOOP % (2**63 - 1)), float16)
+    assert "may not end" in record.warnings[0]

@@ -225,18 +225,27 @@ class Doubling(Plugin):
         return np.rint(2.0 * x * self.steps[0] / self.steps[2]) if self.steps else 2 * x
 
     def int8(self, scales, x):
-        steps = (scales.inputs[0], scales.inner["hidden"], scales.outputs[0])
-        return Int8Form(Doubling(steps=steps), [0], [0], standalone=True)
+        steps = (scales.inputs[0], scales.inner.get("hidden"), scales.outputs[0])
+        return Int8Form(Doubling(steps=steps), [0], [0], standalone=True) if all(steps) else None
 
 
-def test_a_plugin_gets_the_scales_of_tensors_that_its_rule_removed():
+def doubling(scales):
     original = model_of('g (float[4] x) => (float[4] y) { "h:0" = Add(x, x) o = Neg("h:0") y = Neg(o) }')
-    binding = bind(Cache(Path("test.cache"), "test", {"x": 0.25, "h_0": 0.5, "o": 3.0, "y": 0.75}), original)
+    binding = bind(Cache(Path("test.cache"), "test", scales), original)
     registry = load_plugins()
     registry.plugins["Doubling", "1"] = Doubling
     model = model_of("g (float[4] x) => (float[4] y) { y = trt.plugins.Doubling(x) }", registry=registry)
     model.nodes()[0].origin = Origin("doubling", {"hidden": "h:0", "other": "o"})
-    record = quantize(model, binding)
+    return model, quantize(model, binding)
+
+
+def test_a_plugin_that_lacks_a_scale_counts_as_a_float_layer():
+    _, record = doubling({"x": 0.25, "y": 0.75})
+    assert (record.missing, record.layers, record.coverage) == (["h:0"], 1, 0)
+
+
+def test_a_plugin_gets_the_scales_of_tensors_that_its_rule_removed():
+    model, record = doubling({"x": 0.25, "h_0": 0.5, "o": 3.0, "y": 0.75})
     (node,) = nodes(model, "Doubling")
     assert (node.plugin.steps, node.output.dtype, node.origin.rule) == ((0.25, 0.5, 0.75), int8, "doubling")
     assert (record.applied, record.unused, record.layers) == (3, ["o"], 1)

@@ -1,9 +1,11 @@
 """Small graphs with weights, for the tests of the stages that choose types."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 from onnx2trtplug import graph
 from onnx2trtplug.graph.evaluate import evaluate
@@ -82,3 +84,24 @@ def nodes(model, op):
 def relative_error(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def layer_operand_types(path, shapes):
+    """Build an engine, and read from its plan the types of the two operands of each convolution and product."""
+    trt = pytest.importorskip("tensorrt_rtx")
+    logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
+    builder = trt.Builder(logger)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    assert parser.parse_from_file(str(path)), parser.get_error(0).desc()
+    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    config.num_compute_capabilities = 1
+    config.set_compute_capability(trt.ComputeCapability.SM89, 0)
+    for name, shape in shapes.items():
+        profile.set_shape(name, shape, shape, shape)
+    config.add_optimization_profile(profile)
+    plan = bytes(builder.build_serialized_network(network, config))
+    types = dict(re.findall(rb'tensor=\{[^\n]*? name="([^"]+)"[^\n]*? type=(\w+)', plan))
+    layers = re.findall(rb'(?:corrltn|fully_connected)=\{[^\n]*? input=\{"([^"]+)" "([^"]+)"', plan)
+    return [tuple(types[name].decode() for name in operands) for operands in layers]
