@@ -68,16 +68,33 @@ def zero_sums(like: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.
 
 
 @kernel
-def accumulate(
-    sums: tl.tensor, values: tl.tensor, weights: tl.tensor, column: tl.tensor, DEPTH: tl.constexpr
-) -> tl.tensor:
-    """Add `values` times the rows `column` of a matrix whose rows are DEPTH long."""
-    tile = tl.load(weights + column[None, :] * DEPTH + tl.arange(0, values.shape[1])[:, None])
-    if values.dtype == tl.float32:
+def dot(left: tl.tensor, right: tl.tensor, sums: tl.tensor) -> tl.tensor:
+    if left.dtype == tl.float32:
         # Triton's default, plain TF32, keeps only 10 bits of each operand.
-        sums = tl.dot(values, tile, sums, input_precision="tf32x3")
+        sums = tl.dot(left, right, sums, input_precision="tf32x3")
     else:
-        sums = tl.dot(values, tile, sums, out_dtype=sums.dtype)
+        sums = tl.dot(left, right, sums, out_dtype=sums.dtype)
+    return sums
+
+
+@kernel
+def accumulate(
+    sums: tl.tensor,
+    values: tl.tensor,
+    weights: tl.tensor,
+    column: tl.tensor,
+    DEPTH: tl.constexpr,
+    FLIP: tl.constexpr = False,
+) -> tl.tensor:
+    """Add `values` times the rows `column` of a matrix whose rows are DEPTH long.
+
+    With FLIP the weights are the left operand, so that a thread's results lie side by side down the rows of `values`.
+    """
+    depth = tl.arange(0, values.shape[1])
+    if FLIP:
+        sums = dot(tl.load(weights + column[:, None] * DEPTH + depth[None, :]), values.T, sums.T).T
+    else:
+        sums = dot(values, tl.load(weights + column[None, :] * DEPTH + depth[:, None]), sums)
     return sums
 
 
@@ -89,22 +106,24 @@ def affine(sums: tl.tensor, layer: tl.tensor, column: tl.tensor) -> tl.tensor:
 
 
 @kernel
-def linear(values: tl.tensor, layer: tl.tensor, column: tl.tensor) -> tl.tensor:
+def linear(values: tl.tensor, layer: tl.tensor, column: tl.tensor, FLIP: tl.constexpr = False) -> tl.tensor:
     """The outputs `column` of a packed layer, in float32, from all of its inputs."""
     sums = zero_sums(layer[0], values.shape[0], column.shape[0])
-    return affine(accumulate(sums, values, layer[0], column, values.shape[1]), layer, column)
+    return affine(accumulate(sums, values, layer[0], column, values.shape[1], FLIP), layer, column)
 
 
 @kernel
-def round_to_int8(values: tl.tensor, LOW: tl.constexpr) -> tl.tensor:
-    return (tl.minimum(tl.maximum(values, LOW), 127.0) + ROUNDER).to(tl.int32, bitcast=True).to(tl.int8)
+def rounded(values: tl.tensor, LOW: tl.constexpr) -> tl.tensor:
+    """ROUNDER plus `values`, limited to LOW..127. Limiting to 0..1 is free: it is a flag of the multiplication."""
+    fraction = tl.clamp(values * (1 / (127 - LOW)) - LOW / (127 - LOW), 0.0, 1.0)
+    return tl.fma(fraction, 127.0 - LOW, ROUNDER + LOW)
 
 
 @kernel
 def activate(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     """Relu, and the rounding to DTYPE."""
     if tl.int8 == DTYPE:
-        result = round_to_int8(values, 0.0)
+        result = rounded(values, 0).to(tl.int32, bitcast=True).to(tl.int8)
     else:
         result = tl.maximum(values, 0.0, propagate_nan=tl.PropagateNan.ALL).to(DTYPE)
     return result

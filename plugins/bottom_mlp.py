@@ -28,8 +28,6 @@ from onnx2trtplug.sdk import (
 
 from ._layers import Layer, accumulate, activate, activated, affine, linear, power_of_two, require_scales, zero_sums
 
-BIAS_STAGES = None
-
 
 @kernel
 def load_rows(x: tl.tensor, row: tl.tensor, column: tl.tensor, rows: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
@@ -52,6 +50,7 @@ def fused_layers(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     """`middle` sums over its DEPTH inputs STEP at a time, so the `front` layer's wide result is never whole."""
     dtype: tl.constexpr = x.dtype.element_ty
@@ -60,7 +59,7 @@ def fused_layers(
     if front is not None:
         features = load_rows(x, row, tl.arange(0, FRONT_DEPTH), rows, INPUTS)
     sums = zero_sums(x, ROWS, COLUMNS)
-    for start in tl.range(0, DEPTH, STEP, num_stages=BIAS_STAGES):
+    for start in tl.range(0, DEPTH, STEP, num_stages=STAGES):  # stated here, it fetches the bias ahead too
         part = start + tl.arange(0, STEP)
         hidden = (
             load_rows(x, row, part, rows, INPUTS) if front is None else activate(linear(features, front, part), dtype)
@@ -86,7 +85,8 @@ def tiles(run: Launcher, dtype: np.dtype, rows: Dim) -> list[tuple[Dim, Tile]]:
         return [(1, Tile(64, 32, 4, 2))]
     if run.shared_memory < 160 * 1024:
         return [(1, Tile(64, 64 // dtype.itemsize, 4, 3))]
-    return [(rows <= 8192, Tile(64, 64, 4, 3)), (rows > 8192, Tile(128, 64, 8, 3))]
+    large = Tile(64, 128, 4, 2) if dtype == int8 else Tile(128, 64, 8, 3)
+    return [(rows <= 2048, Tile(16, 128, 8, 3)), (rows > 2048, large)]
 
 
 def launch_group(run: Launcher, x: Buffer, layers: list[Layer]) -> tuple[Buffer, list[Layer]]:
@@ -120,7 +120,7 @@ def launch_group(run: Launcher, x: Buffer, layers: list[Layer]) -> tuple[Buffer,
         run(
             fused_layers, (cdiv(rows, tile.rows), blocks), x, y, *packed, rows,
             INPUTS=inputs, OUTPUTS=outputs, FRONT_DEPTH=front_depth, DEPTH=depth, TAIL_WIDTHS=widths[1:],
-            ROWS=tile.rows, COLUMNS=widths[0], STEP=tile.step,
+            ROWS=tile.rows, COLUMNS=widths[0], STEP=tile.step, STAGES=tile.stages,
             num_warps=tile.warps, num_stages=tile.stages, when=condition,
         )  # fmt: skip
     return y, left
@@ -171,7 +171,7 @@ class BottomMlp(Plugin):
             return layers
         usable = len(self.scales) == len(layers) + 1 and all(0 < scale < np.inf for scale in self.scales)
         require(usable, f"INT8 needs {len(layers) + 1} positive scales: those of x and of each layer's result")
-        return [layer.quantized(*self.scales[at : at + 2], bool(values)) for at, layer in enumerate(layers)]
+        return [layer.quantized(self.scales[at], self.scales[at + 1], bool(values)) for at, layer in enumerate(layers)]
 
     def outputs(self, x: Spec, *weights: Spec) -> Spec:
         x.expect("x", (*FLOATS, int8))

@@ -23,6 +23,7 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
+EXACT = False
 GROUP = 8
 """Tiles are taken in bands of this many tile rows, so that those in flight share their operands in the L2 cache."""
 
@@ -35,6 +36,17 @@ def tile_origin(
     first = tile // band_size * GROUP
     height = tl.minimum(tl.cast((rows + ROWS - 1) // ROWS, tl.int32) - first, GROUP)
     return first + tile % band_size % height, tile % band_size // height
+
+
+@kernel
+def store_tile(
+    y: tl.tensor, sums: tl.tensor, top: tl.tensor, start: tl.tensor, rows: tl.tensor, N: tl.constexpr
+) -> None:
+    # Offsets within the tile become constants in the instructions, where whole addresses would fill the registers.
+    row, column = tl.arange(0, sums.shape[0])[:, None], tl.arange(0, sums.shape[1])[None, :]
+    height = tl.minimum(rows - top, sums.shape[0]).to(tl.int32)
+    y += top.to(tl.int64) * N + start
+    tl.store(y + ((row if N < 2**22 else row.to(tl.int64)) * N + column), sums, (row < height) & (column < N - start))
 
 
 @kernel
@@ -69,8 +81,7 @@ def gemm(
         sums = tl.dot(tl.load(left, in_left, 0.0), tl.load(right, in_right, 0.0), sums, input_precision=PRECISION)
         left += STEP
         right += STEP if TRANSPOSED else STEP * PITCH
-    y += (tl.program_id(1).to(tl.int64) * rows + row[:, None]) * N + column[None, :]
-    tl.store(y, sums, (row < rows)[:, None] & (column < N)[None, :])
+    store_tile(y + tl.program_id(1).to(tl.int64) * rows * N, sums, down.to(tl.int64) * ROWS, across * COLUMNS, rows, N)
 
 
 @kernel
@@ -115,9 +126,7 @@ def gemm_by_descriptors(
             result.store([down * ROWS, across * COLUMNS], low.to(y.dtype.element_ty))
             result.store([down * ROWS, across * COLUMNS + COLUMNS // 2], high.to(y.dtype.element_ty))
         else:
-            row = down.to(tl.int64) * ROWS + tl.arange(0, ROWS)
-            column = across * COLUMNS + tl.arange(0, COLUMNS)
-            tl.store(y + row[:, None] * N + column[None, :], sums, (row < rows)[:, None] & (column < N)[None, :])
+            store_tile(y, sums, down * ROWS, across * COLUMNS, rows, N)
 
 
 @kernel
@@ -170,13 +179,68 @@ class Tile(NamedTuple):
     store: int = 1
 
 
+SHAPES = [(128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16), (16, 64), (16, 32), (16, 16)]
+PROCESSORS = {80: 108, 90: 132, 100: 148, 103: 148}
+
+
+def estimate(tile: Tile, processors: int, rows: int, n: int, k: int, itemsize: int) -> float:
+    """Nanoseconds, by a fit to an H100: a block is bound by its tensor cores, or by how fast it can load."""
+    waves = -(-cdiv(rows, tile.rows) * cdiv(n, tile.columns) * tile.splits // processors)
+    products, loads = tile.rows * tile.columns * itemsize**3 / 23000, (tile.rows + tile.columns) * itemsize / 85
+    adding = 1700 + tile.splits * rows * n / 250 if tile.splits > 1 else 0
+    return waves * (k / tile.splits * max(products, loads) + 300) + adding + 2000
+
+
+def candidates(run: Launcher, dtype: np.dtype, k: int) -> list[Tile]:
+    found = []
+    for rows, columns in SHAPES:
+        if dtype == float32 and columns > 64:
+            rows, columns = 128, 64
+        step = (128 if rows * columns > 64 * 64 else 256 if rows > 16 else 512) // dtype.itemsize
+        step //= 2 if dtype == float32 and rows == 16 else 1
+        while (stages := run.shared_memory // ((rows + columns) * step * dtype.itemsize)) < 4:
+            step //= 2
+        stages = 3 if dtype == float32 else min(stages, 5)
+        tile = Tile(rows, columns, step, 8 if columns > 128 else 4, stages)
+        found += [tile._replace(splits=splits) for splits in (1, 2, 4, 8, 16, 32) if splits == 1 or k >= 256 * splits]
+    return found
+
+
 def tiles(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> list[tuple[Dim, Tile]]:
-    return [(1, Tile(64, 64, 32, 4, 3))]
+    """Each tile with the condition under which it is used."""
+    processors = max(PROCESSORS.get(target, 80) for target in run.targets)
+
+    def time(tile: Tile, count: int) -> float:
+        return estimate(tile, processors, count, n, k, dtype.itemsize)
+
+    def finished(tile: Tile, count: int) -> Tile:
+        many = cdiv(count, tile.rows) * cdiv(n, tile.columns) > processors
+        if many and run.targets == (90,) and tile.rows == 128 and tile.splits == 1 and dtype != float32:
+            return tile._replace(programs=processors, store=tile.columns // 128)
+        return tile
+
+    choices = candidates(run, dtype, k)
+    if isinstance(rows, int):
+        return [(1, finished(min(choices, key=lambda tile: time(tile, rows)), rows))]
+    # Each tile is a compile, so one serves on through the doublings of the row count while it is near the best.
+    counts, found, low = [16 << power for power in range(13)], [], 0
+    while counts:
+        least = [min(time(tile, count) for tile in choices) for count in counts]
+
+        def reach(tile: Tile) -> tuple[int, float]:
+            near = [time(tile, count) < 1.12 * best for count, best in zip(counts, least, strict=True)] + [False]
+            return near.index(False), -time(tile, counts[0])
+
+        tile = max(choices, key=reach)
+        high, counts = counts[reach(tile)[0] - 1], counts[reach(tile)[0] :]
+        found.append(((rows > low) & (rows <= high if counts else 1), finished(tile, high)))
+        low = high
+    return found
 
 
 def precision(run: Launcher, dtype: np.dtype) -> str:
     """Three TF32 products are as exact as one in float32, and faster only on the data-centre GPUs."""
-    return "tf32x3" if dtype == float32 and set(run.targets) <= {80, 90, 100, 103} else "ieee"
+    return "tf32x3" if not EXACT and dtype == float32 and set(run.targets) <= {80, 90, 100, 103} else "ieee"
 
 
 class Gemm(Plugin):
