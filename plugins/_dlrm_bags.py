@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from onnx2trtplug.sdk import INDICES, Dim, Unsupported, require
+from onnx2trtplug.sdk import INDICES, Dim, Unsupported, is_static, require
 
 from ._dlrm_graph import data, made_by, numbers, origin, setting
 
@@ -41,6 +41,7 @@ _OPERANDS = {
     "SequenceInsert": ("input_sequence", "tensor", "position"),
 }
 _REDUCTIONS: dict[str, Pool] = {"ReduceSum": "sum", "ReduceMean": "mean"}
+_TO_THE_END = 2**31 - 1
 
 
 def _between(tensor: Any, start: Any, end: Any) -> Any:
@@ -99,15 +100,19 @@ def _torchscript_loop(loop: Node) -> Lookup:
     body = loop.bodies["body"]
     require(len(body.outputs) == len(body.inputs) == 2, "the Loop has state or other outputs")
     for reduction, pool in _REDUCTIONS.items():
-        found = {"turn": body.inputs[0]}
-        if _fits(_torchscript_bag(reduction), body.outputs[1], found):
-            starts, ends = found["starts"], found["ends"]
-            if starts.constant and ends.constant:
-                follows = np.array_equal(starts.value[1:], ends.value)
-            else:
-                follows = _fits(_between("starts", 1, "_"), ends, found)
-            require(follows, "a bag does not end where the next begins")
-            return _bag(loop, Lookup(found["table"], found["ids"], pool, weights=found.get("weights")), starts)
+        found = {"turn": body.inputs[0], "going": body.inputs[1]}
+        if not _fits(_torchscript_bag(reduction), body.outputs[1], found):
+            continue
+        starts, ends = found["starts"], found["ends"]
+        least = starts.spec.size if is_static(starts.spec.size) else _TO_THE_END
+        if starts.constant and ends.constant:
+            follows = np.array_equal(starts.value[1:], ends.value)
+        else:
+            follows = _fits(_between("starts", 1, "end"), ends, found) and found["end"].value.item() >= least
+        require(follows, "a bag does not end where the next begins")
+        goes_on = _fits([1, None], loop.inputs[1], found) and _fits([1, "going"], body.outputs[0], found)
+        require(goes_on and numbers(loop.inputs[0]) == [ends.spec.size], "it does not pool every bag")
+        return _bag(loop, Lookup(found["table"], found["ids"], pool, weights=found.get("weights")), starts)
     raise Unsupported("the Loop is not an EmbeddingBag")
 
 
@@ -132,6 +137,9 @@ def _dynamo_loop(joined: Node) -> Lookup:
                 require(_fits(("Unsqueeze", "weights", 1), found["column"], found), "its weights are not a column")
                 weights = found["weights"]
         lookup, starts = replace(_gather(rows), pool=pool, weights=weights), found["starts"]
+        turns = [None, [1, ("Less", 0, "count")], ("Less", ("Add", "turn", 1), "count")]
+        goes_on = all(_fits(*pair, found) for pair in zip(turns, (*loop.inputs[:2], body.outputs[0]), strict=True))
+        require(goes_on and numbers(found["count"]) == [starts.spec.size - 1], "it does not pool every bag")
         if "last" in found:
             counts = [numbers(found["last"]), numbers(found["length"])]
             require(counts == [[starts.spec.size - 2], [lookup.ids.spec.size]], "its last bag is not averaged")
@@ -185,6 +193,6 @@ def _fits(form: Any, value: Any, found: dict[str, Tensor]) -> bool:
     node = made_by(tensor, form[0])
     if node is None:
         return False
-    operands = [setting(node, name) for name in _OPERANDS[node.op]] if node.op in _OPERANDS else node.inputs
+    operands: list[Any] = [setting(node, name) for name in _OPERANDS[node.op]] if node.op in _OPERANDS else node.inputs
     operands = [each.outputs[node.outputs.index(tensor)] if hasattr(each, "nodes") else each for each in operands]
     return len(operands) == len(form) - 1 and all(_fits(*pair, found) for pair in zip(form[1:], operands, strict=True))

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnx2trtplug.sdk import Dim
-
 if TYPE_CHECKING:
     from onnx2trtplug.graph import Node, Tensor
 
@@ -32,8 +30,8 @@ def setting(node: Node, name: str) -> Any:
     return schemas.setting(node, name, node.graph.model.opset)
 
 
-def numbers(value: Any) -> list[Dim] | None:
-    """The contents of an attribute, a constant or a piece of shape arithmetic, if they are known."""
+def numbers(value: Any) -> Any:
+    """The contents of an attribute, a constant or a piece of shape arithmetic as a list; None if they are not known."""
     if hasattr(value, "producer"):
         value = origin(value, reshapes=False)
         value = value.value if value.constant else value.elements

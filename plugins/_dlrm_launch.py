@@ -44,11 +44,8 @@ class Tile(NamedTuple):
 
 
 def choose_tile(count: int, width: int, dtype: np.dtype, pooled: bool) -> Tile:
-    def power_of_two(least: int) -> int:
-        return 1 << (least - 1).bit_length()
-
-    rows = min(max(power_of_two(count), 16), MOST_ROWS)
-    columns = min(max(power_of_two(width), 32 if dtype == int8 else 16), 256 // max(dtype.itemsize, 2))
+    rows = min(max(_power_of_two(count), 16), MOST_ROWS)
+    columns = min(max(_power_of_two(width), 32 if dtype == int8 else 16), 256 // max(dtype.itemsize, 2))
     return Tile(1, rows, columns, (4 if rows == 64 or pooled else 1))
 
 
@@ -73,7 +70,7 @@ def launch_interaction(
         run.require((samples <= other) & (other <= samples), "the ids, offsets and vectors must have one batch size")
     written = cdiv(samples, layout.interleave) * layout.interleave
     staged = run.workspace(dtype, samples, count, width) if count > tile.rows else None
-    shared = {
+    shared: dict[str, Any] = {
         "output": (run.outputs[0], layout.length, written, layout.interleave, layout.output_scale),
         "scales": run.constant(scales) if dtype == int8 or (scales != 1).any() else None,
         "staged": staged,
@@ -87,28 +84,56 @@ def launch_interaction(
         "num_warps": tile.warps,
         "num_stages": 1,
     }
+    copy = (dense, layout.input_scale, layout.dense_at, layout.padding_at, tile.columns)
     for first in range(0, count, tile.rows):
-        group = rows[first : first + tile.rows]
-        used = [None if row.table is None else tables[row.table] for row in group]
-        ids = _view_runs((row.ids for row in group), first)
-        run(
-            interact,
-            cdiv(written, tile.samples),
-            dense=(dense, layout.input_scale, layout.dense_at, layout.padding_at, tile.columns),
-            given=_view_runs((row.given for row in group), first) or _view_runs([View(dense, 0, 0, 0, 0)], first),
-            tables=ids and tuple(_runs((table and table[at] for table in used), first) for at in range(3)),
-            placement=placement,
-            ids=ids,
-            offsets=_view_runs((row.offsets for row in group), first),
-            weights=_view_runs((row.weights for row in group), first),
-            MEANS=_runs((int(row.pool == "mean") for row in group), first) if pooled else None,
-            FIRST=first,
-            TYPE=dtype,
-            SAMPLES=tile.samples,
-            **shared,
-        )
+        fetched = _fetching(rows[first : first + tile.rows], first, tables, dense, pooled)
+        settings: dict[str, Any] = {
+            "dense": None if first else copy,
+            "placement": placement,
+            "TYPE": dtype,
+            "SAMPLES": tile.samples,
+        }
+        run(interact, cdiv(written, tile.samples), **shared | fetched | settings)
     if staged is not None:
-        run(interact_staged, written * cdiv(count, tile.rows) ** 2, **shared)
+        run(interact_staged, written * cdiv(count, tile.rows) * cdiv(count, tile.rows), **shared)
+
+
+def launch_pooling(run: Launcher, row: Row, table: Buffer, width: int, tile: Tile | None) -> None:
+    """Pool one table's bags into the output, by staging a stack of one vector there."""
+    columns = min(_power_of_two(width), 128)
+    samples, _, columns, warps = tile or Tile(512 // max(columns, 16), 1, columns, 2)
+    absent: dict[str, Any] = dict.fromkeys(("output", "dense", "placement", "scales", "PRECISION"))
+    settings = _fetching([row], 0, {0: Stored(table, 0, table.shape[0])}, table, pooled=True) | absent
+    settings |= {"staged": run.outputs[0], "samples": row.samples, "TRIANGLE": (0, 1, 0, 0), "TYPE": table.dtype}
+    run(
+        interact,
+        cdiv(row.samples, samples),
+        WIDTH=width,
+        SAMPLES=samples,
+        ROWS=1,
+        COLUMNS=columns,
+        num_warps=warps,
+        **settings,
+    )
+
+
+def _fetching(rows: Sequence[Row], first: int, tables: dict[int, Stored], like: Buffer, pooled: bool) -> dict[str, Any]:
+    """The kernel's arguments that say where `rows` come from. Given vectors have the type of `like`."""
+    used = [None if row.table is None else tables[row.table] for row in rows]
+    ids = _view_runs((row.ids for row in rows), first)
+    return {
+        "given": _view_runs((row.given for row in rows), first) or _view_runs([View(like, 0, 0, 0, 0)], first),
+        "tables": ids and tuple(_runs((table and table[at] for table in used), first) for at in range(3)),
+        "ids": ids,
+        "offsets": _view_runs((row.offsets for row in rows), first),
+        "weights": _view_runs((row.weights for row in rows), first),
+        "MEANS": _runs((int(row.pool == "mean") for row in rows), first) if pooled else None,
+        "FIRST": first,
+    }
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 def _runs(values: Iterable[Any], first: int) -> tuple[tuple[int, Any], ...]:

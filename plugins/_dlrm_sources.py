@@ -1,13 +1,13 @@
 """Where each vector of a DLRM's stack comes from, in terms of the plugin node's inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from onnx2trtplug.sdk import FLOATS, INDICES, Dim, Spec, Unsupported, is_static, product, require, static
+from onnx2trtplug.sdk import FLOATS, INDICES, Dim, Spec, Unsupported, is_static, maximum, product, require, static
 
 LookUp = Callable[[int, np.ndarray], np.ndarray]
 """Gives the rows that ids name in a table."""
@@ -102,16 +102,17 @@ class Source:
             samples, ids = _samples(product(shape), self.count, "the ids"), self.ids.view(inputs, self.count)
             singles = [ids._replace(start=ids.start + at * ids.step, items=1) for at in range(self.count)]
             return [Row(samples, table=self.input, ids=single) for single in singles]
+        items: Dim | None
         if self.offsets:
             offsets, items = self.offsets.view(inputs), None
             offsets.tensor.expect("the offsets", INDICES)
-            samples = offsets.items - self.last_offset
+            samples = maximum(offsets.items - 1, 0) if self.last_offset else offsets.items
         elif self.members is not None:
             offsets, items, samples = None, self.members, _samples(product(shape), self.members, "the ids")
         else:
             require(shape, "bags without offsets need ids with an axis for their members")
             offsets, items, samples = None, shape[-1], product(shape[:-1])
-        if weights := self.weights and self.weights.view(inputs, items):
+        if weights := self.weights.view(inputs, items) if self.weights else None:
             weights.tensor.expect("the weights", FLOATS)
         return [Row(samples, None, self.input, self.ids.view(inputs, items), offsets, weights, self.pool)]
 
@@ -131,6 +132,29 @@ class Source:
         bags = [members[bounds[sample] : bounds[sample + 1]] for sample in range(batch)]
         pooled = [bag.sum(0) / (max(len(bag), 1) if self.pool == "mean" else 1) for bag in bags]
         return np.reshape(pooled, (batch, 1, width))
+
+
+def with_valid_ids(
+    random: np.random.Generator, arrays: Sequence[Any], sources: Sequence[Source], rows: Mapping[int, int]
+) -> list[Any]:
+    """`arrays` with random ids that are within their tables' `rows`, and offsets that rise."""
+    valid, lookups = list(arrays), [(source, source.ids) for source in sources if source.ids]
+    for position in {part.input for source, ids in lookups for part in (ids, source.offsets) if part}:
+        valid[position] = arrays[position].copy()
+    # Tables may share their ids, and then the smallest has the last word.
+    for source, ids in sorted(lookups, key=lambda lookup: -rows[lookup[0].input]):
+        chosen = ids.of(valid)
+        chosen[...] = random.integers(max(rows[source.input], 1), size=chosen.shape)
+        if source.offsets:
+            offsets = source.offsets.of(valid)
+            bounds = np.sort(random.choice(chosen.size + 1, offsets.size))
+            bounds[:1], bounds[len(bounds) - source.last_offset :] = 0, chosen.size
+            offsets[...] = bounds.reshape(offsets.shape)
+    return valid
+
+
+def specs_of(arrays: Sequence[Any]) -> list[Any]:
+    return [None if array is None else Spec(array.dtype, array.shape, array.view) for array in arrays]
 
 
 _SOURCES = TypeAdapter(tuple[Source, ...], config={"defer_build": True})

@@ -14,7 +14,7 @@ from ._dlrm_sources import Part, Source
 if TYPE_CHECKING:
     from onnx2trtplug.graph import Tensor
 
-_ON_THE_WAY = ("Identity", "Cast", "CastLike", "Concat", "Transpose", *RESHAPES)
+_ON_THE_WAY = ("Identity", "Cast", "CastLike", "Concat", "Split", "Slice", "Transpose", *RESHAPES)
 
 
 class Stack:
@@ -33,7 +33,7 @@ class Stack:
         self.inputs = list(self._positions)
 
     def _holds_dense(self, tensor: Tensor, count: int) -> bool:
-        tensor = origin(tensor)
+        tensor = _before_joining(tensor)
         return tensor is self._first or any(self._holds_dense(*piece) for piece in self._pieces(tensor, count))
 
     def _serves_only_products(self, tensor: Tensor) -> bool:
@@ -41,13 +41,13 @@ class Stack:
         return not tensor.is_output and all(
             reader.output.from_shapes
             or reader is self._products.producer
-            or (reader.op in _ON_THE_WAY and self._serves_only_products(reader.output))
+            or (reader.op in _ON_THE_WAY and all(map(self._serves_only_products, filter(None, reader.outputs))))
             for reader in tensor.readers
         )
 
     def _split(self, tensor: Tensor, count: int) -> list[Source]:
         """`tensor` holds `count` vectors for each sample. Reshapes change neither that nor their order."""
-        tensor = origin(tensor)
+        tensor = _before_joining(tensor)
         if tensor is self._first:
             return [Source(0, count)]
         if not self._serves_only_products(tensor):
@@ -66,9 +66,8 @@ class Stack:
         """The tensors that `tensor` joins, if each is a number of whole vectors of every sample, and those numbers."""
         with suppress(Unsupported):
             sizes = _joined(tensor)
-            if sum(size for _, size in sizes) == count * self._width and not any(
-                size % self._width for _, size in sizes
-            ):
+            are_whole = not any(size % self._width for _, size in sizes)
+            if are_whole and sum(size for _, size in sizes) == count * self._width:
                 return [(piece, size // self._width) for piece, size in sizes if size]
         return []
 
@@ -76,6 +75,7 @@ class Stack:
         found = find_lookup(tensor)
         table = origin(found.table, reshapes=False, widening=True)
         table.spec.expect("the table", FLOATS, rank=2)
+        require(table.constant or table.producer is None, "its table is computed")
         require(table.spec.shape[1] == self._width and is_static(*table.spec.shape), "its rows are not whole vectors")
         keeps_shape = found.pool is not None and not found.offsets and found.members is None
         parts = {
@@ -106,6 +106,19 @@ class Stack:
             self._specs.append(tensor.spec)
             self._positions[tensor] = len(self._positions)
         return self._positions[tensor]
+
+
+def _before_joining(tensor: Tensor) -> Tensor:
+    """As `origin`, and through a Concat that is cut up again, which is how TorchRec passes its embeddings on."""
+    tensor = origin(tensor)
+    with suppress(Unsupported):
+        if (cut := _slices_of(tensor)) and (joined := made_by(origin(cut[0], reshapes=False), "Concat")):
+            whole, axis, first, count = cut
+            for piece in filter(None, joined.inputs) if setting(joined, "axis") % whole.spec.rank == axis else ():
+                if (first, count) == (0, piece.spec.shape[axis]):
+                    return _before_joining(piece)
+                first -= static(piece.spec.shape[axis], "a piece")
+    return tensor
 
 
 def _joined(tensor: Tensor) -> list[tuple[Tensor, int]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, InputError, Launcher, int8
+from onnx2trtplug.sdk import FLOATS, Buffer, InputError, Launcher, Spec, int8, require, static
 
 CHUNK_ELEMENTS = 1 << 22
 
@@ -22,6 +22,12 @@ class Table:
     load: Callable[[], np.ndarray]
     scale: float = 1.0
     """What one step of an INT8 table is worth."""
+
+    @staticmethod
+    def of(spec: Spec, width: int) -> "Table":
+        spec.expect("a table", FLOATS, rank=2)
+        require(spec.shape[1] == width, f"a table is {spec}, but the embedding size is {width}")
+        return Table(static(spec.shape[0], "the number of a table's rows"), width, spec.dtype, lambda: spec.value)
 
     def pieces(self) -> Iterator[np.ndarray]:
         step = max(CHUNK_ELEMENTS // self.width, 1)

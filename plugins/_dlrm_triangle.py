@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx2trtplug.sdk import Dim, Size, Unsupported, require, static
 
-from ._dlrm_graph import RESHAPES, data, made_by, numbers, setting
+from ._dlrm_graph import RESHAPES, data, made_by, numbers, origin, setting
 
 if TYPE_CHECKING:
     from onnx2trtplug.graph import Node, Tensor
@@ -44,10 +44,14 @@ class _Trace:
             if node is None or tensor.dtype != data(node).dtype:
                 raise Unsupported(f'"{tensor.name}" is not just a selection of the products')
             shape = tuple(self._samples if size == self._batch else size for size in tensor.spec.shape)
-            require(not any(isinstance(size, Size) for size in shape), f'the shape of "{tensor.name}" is not known')
+            shape = tuple(-1 if isinstance(size, Size) else size for size in shape)  # what a mask picks is not known
             self._known[tensor] = result = self._move(node, self.of(data(node)), shape)
             # This also refuses whatever picks among the samples, for which the stand-in would prove nothing.
-            require(result.shape == shape, f"{node.label} mixes the samples")
+            fits = all(size in (-1, traced) for size, traced in zip(shape, result.shape, strict=True))
+            require(
+                fits and (-1 not in shape or node.op in ("GatherND", *RESHAPES, "Transpose")),
+                f"{node.label} mixes the samples",
+            )
         return self._known[tensor]
 
     def _move(self, node: Node, values: np.ndarray, shape: Any) -> np.ndarray:
@@ -65,12 +69,26 @@ class _Trace:
             return values.take(setting(node, "indices").value, setting(node, "axis"))
         if node.op == "GatherND":
             require(not setting(node, "batch_dims"), "each sample has its own indices")
-            return values[tuple(np.moveaxis(setting(node, "indices").value, -1, 0))]
+            return values[_places(setting(node, "indices"), data(node), values)]
         if node.op == "GatherElements":
-            indices = setting(node, "indices")
-            indices = data(spread) if (spread := made_by(indices, "Expand")) else indices
-            return np.take_along_axis(values, np.broadcast_to(indices.value, shape), setting(node, "axis"))
+            indices = np.broadcast_to(_unexpanded(setting(node, "indices")).value, shape)
+            return np.take_along_axis(values, indices, setting(node, "axis"))
         return values.reshape(shape)
+
+
+def _places(indices: Tensor, source: Tensor, values: np.ndarray) -> tuple[np.ndarray, ...]:
+    """GatherND's indices, which for `masked_select` are the places where a mask, spread over the samples, is true."""
+    if (turned := made_by(indices, "Transpose")) and (found := made_by(data(turned), "NonZero")):
+        mask = data(found)
+        require(setting(turned, "perm") in (None, [1, 0]), "the places of a mask are not listed one to a row")
+        return np.nonzero(
+            np.broadcast_to(_unexpanded(mask).value, values.shape) if mask.shape == source.shape else mask.value
+        )
+    return tuple(np.moveaxis(indices.value, -1, 0))
+
+
+def _unexpanded(tensor: Tensor) -> Tensor:
+    return data(spread) if (spread := made_by(origin(tensor, reshapes=False), "Expand")) else tensor
 
 
 _MOVES = ("Identity", "Cast", *RESHAPES, "Transpose", "Concat", "Slice", "Gather", "GatherND", "GatherElements")

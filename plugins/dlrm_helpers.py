@@ -1,4 +1,4 @@
-"""The helpers of the rule dlrm-interaction."""
+"""The helpers of the rules dlrm-interaction and embedding-bag."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from onnx2trtplug.sdk import helper
 
+from ._dlrm_bags import find_lookup
 from ._dlrm_graph import data, made_by, origin, setting
 from ._dlrm_sources import format_sources
 from ._dlrm_stack import Stack
@@ -38,7 +39,7 @@ def is_transpose(first: Tensor, second: Tensor) -> bool:
 @helper
 def multiplies_rows(equation: str) -> bool:
     """An Einsum's equation is `bik,bjk->bij`, with any letters."""
-    letters = re.fullmatch(r"(\w)(\w)(\w),\1(\w)\3->\1(?:\2\4|\4\2)", equation.replace(" ", ""))
+    letters = re.fullmatch(r"(\w)(\w)(\w),\1(\w)\3->\1(?:\2\4|\4\2)", equation.replace(" ", "").replace("...", "_"))
     return letters is not None and len(set(letters.groups())) == 4
 
 
@@ -53,6 +54,13 @@ def dlrm_inputs(stack: Tensor, dense: Tensor, products: Tensor) -> list[object]:
     """The inputs and the `sources` with which DLRM_INTERACTIONS_TRT builds `stack` itself, lookups included."""
     found = Stack(stack, dense, products)
     return [found.inputs, format_sources(found.sources)]
+
+
+@helper
+def embedding_bag(pooled: Tensor) -> list[object]:
+    """For the result of an EmbeddingBag's Loop: the plugin's inputs, and its `mode`, `members` and `last_offset`."""
+    bag = find_lookup(pooled)
+    return [[bag.table, bag.ids, bag.offsets, bag.weights], bag.pool, bag.members, bag.last_offset]
 
 
 @helper

@@ -23,7 +23,7 @@ from onnx2trtplug.sdk import (
 )
 
 from ._dlrm_launch import Output, Stored, Tile, launch_interaction
-from ._dlrm_sources import Part, Row, Source, input_at, parse_sources
+from ._dlrm_sources import Part, Row, Source, input_at, parse_sources, specs_of, with_valid_ids
 from ._dlrm_tables import Table, read_table_file, store
 from ._int8 import Step
 
@@ -109,7 +109,7 @@ class DlrmInteraction(Plugin):
         launch_interaction(run, inputs[0], rows, stored, placement, np.array(scales, np.float32), layout, self.tile)
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
-        (batch, width), tables = arrays[0].shape[:2], self._rounded_tables(_specs(arrays))
+        (batch, width), tables = arrays[0].shape[:2], self._rounded_tables(specs_of(arrays))
         parts = [
             source.vectors(arrays, lambda key, ids: tables[key].look_up(ids), batch, width)
             * (1 if source.ids else self.inputScale or 1)
@@ -130,20 +130,8 @@ class DlrmInteraction(Plugin):
         return result if self.sources else result[:, :, None, None]
 
     def sample(self, random: np.random.Generator, *arrays: np.ndarray) -> Sequence[np.ndarray]:
-        tables, valid = self.tables(_specs(arrays)), list(arrays)
-        lookups = [(source, source.ids) for source in self.stack() if source.ids]
-        for position in {part.input for source, ids in lookups for part in (ids, source.offsets) if part}:
-            valid[position] = arrays[position].copy()
-        # Tables may share their ids, and then the smallest has the last word.
-        for source, ids in sorted(lookups, key=lambda lookup: -tables[lookup[0].input].rows):
-            chosen = ids.of(valid)
-            chosen[...] = random.integers(max(tables[source.input].rows, 1), size=chosen.shape)
-            if source.offsets:
-                offsets = source.offsets.of(valid)
-                bounds = np.sort(random.choice(chosen.size + 1, offsets.size))
-                bounds[:1], bounds[len(bounds) - source.last_offset :] = 0, chosen.size
-                offsets[...] = bounds.reshape(offsets.shape)
-        return valid
+        rows = {key: table.rows for key, table in self.tables(specs_of(arrays)).items()}
+        return with_valid_ids(random, arrays, self.stack(), rows)
 
     def int8(self, scales: Scales, *inputs: Spec) -> Int8Form | None:
         if not (scales.inputs[0] and scales.outputs[0]) or any(part.input for part in self.stack() if not part.ids):
@@ -175,7 +163,7 @@ class DlrmInteraction(Plugin):
             rows = np.diff([*self.tableOffsets, self.embeddingRows]).tolist()
             require(self.tableOffsets[:1] == [0] and min(rows) > 0, "tableOffsets must rise from 0 to embeddingRows")
             return dict(enumerate(read_table_file(self.embeddingWeightsFilepath, rows, width)))
-        return {source.input: _table(input_at(inputs, source.input), width) for source in self.stack() if source.ids}
+        return {source.input: Table.of(input_at(inputs, source.input), width) for source in self.stack() if source.ids}
 
     def _uses_file(self) -> bool:
         return self.tablesInFile or bool(self.tableType) or self.embeddingWeightsOnGpuPart < 1 or not self.sources
@@ -202,13 +190,3 @@ class DlrmInteraction(Plugin):
             input_scale=self.inputScale,
             output_scale=self.outputScale,
         )
-
-
-def _table(spec: Spec, width: int) -> Table:
-    spec.expect("a table", FLOATS, rank=2)
-    require(spec.shape[1] == width, f"a table is {spec}, but the embedding size is {width}")
-    return Table(static(spec.shape[0], "the number of a table's rows"), width, spec.dtype, lambda: spec.value)
-
-
-def _specs(arrays: Sequence[np.ndarray]) -> list[Spec]:
-    return [Spec(array.dtype, array.shape, array.view) for array in arrays]

@@ -135,7 +135,8 @@ def test_a_node_with_mlperfs_fields_converts_as_it_is(tmp_path):
     text = f"""g (float16[B, 32, 1, 1] dense, int32[B, 3] ids) => (float16[B, 64, 1, 1] y) {{
         y = {PLUGIN}<embeddingSize = 32, embeddingRows = 30, tableOffsets = [0, 10, 20], reducedPrecisionIO = 1,
             embeddingWeightsOnGpuPart = 0.5, interactionsOutputInterleaved = 0, outputPaddingGranularity = 32,
-            embeddingWeightsFilepath = "{tmp_path}/tables.bin", rowFrequenciesFilepath = "{tmp_path}/counts.bin">(dense, ids)
+            embeddingWeightsFilepath = "{tmp_path}/tables.bin",
+            rowFrequenciesFilepath = "{tmp_path}/counts.bin">(dense, ids)
     }}"""
     report = convert(write_model(tmp_path / "mlperf.onnx", text), tmp_path)
     assert report.adopted == {PLUGIN: 1} and len(report.engine.data_files) == 1

@@ -49,7 +49,8 @@ def multiplying(multiply):
 
 
 def torchrec(dense, vectors):
-    sparse = torch.cat(vectors, 1).reshape(-1, len(vectors), WIDTH)
+    keyed = torch.cat(vectors, 1).split([WIDTH] * len(vectors), 1)
+    sparse = torch.cat(keyed[::-1], 1).reshape(-1, len(vectors), WIDTH)
     stack = torch.cat((dense.unsqueeze(1), sparse), 1)
     return torch.cat((dense, torch.bmm(stack, torch.transpose(stack, 1, 2))[:, UPPER[0], UPPER[1]]), 1)
 
@@ -67,6 +68,9 @@ SPELLINGS = {
     "index_select": picking(lambda products: products.view(-1, COUNT**2).index_select(1, LOWER[0] * COUNT + LOWER[1])),
     "gather": picking(lambda z: z.flatten(1).gather(1, (LOWER[0] * COUNT + LOWER[1]).expand(z.shape[0], -1))),
     "mask": picking(lambda products: products[:, BELOW]),
+    "masked_select": picking(lambda products: products.masked_select(BELOW).view(products.shape[0], -1)),
+    "tril_indices": picking(lambda products: products[:, *torch.tril_indices(COUNT, COUNT, -1)]),
+    "mT": multiplying(lambda vectors: (lambda stack: stack @ stack.mT)(torch.stack(vectors, 1))),
     "row slices": picking(lambda products: torch.cat([products[:, row, :row] for row in range(1, COUNT)], 1)),
     "einsum": multiplying(lambda vectors: torch.einsum("bnd,bmd->bnm", *[torch.stack(vectors, 1)] * 2)),
     "stacked first": multiplying(lambda vectors: by_row(torch.stack(vectors).transpose(0, 1))),
@@ -163,9 +167,9 @@ def exports(names, quick):
     ]
 
 
-def convert(model, sparse, folder, axes=None, dtype=torch.float32, parameters=None, **options):
+def convert(model, sparse, folder, axes=None, dtype=torch.float32, parameters=None, batch=BATCH, **options):
     """Export and rewrite `model`, and compare the result with PyTorch."""
-    inputs = [torch.randn(BATCH, WIDTH).to(dtype), *sparse]
+    inputs = [torch.randn(batch, WIDTH).to(dtype), *sparse]
     dynamic = axes and dict(enumerate(FIRST + axes))
     path = export(model.to(dtype), inputs, folder / "model.onnx", dynamic=dynamic, **options)
     result = rewritten(path, parameters=parameters)
@@ -176,8 +180,8 @@ def convert(model, sparse, folder, axes=None, dtype=torch.float32, parameters=No
 
 @pytest.mark.parametrize(("name", "dynamo", "dynamic"), exports(SPELLINGS, quick=["torchrec"]))
 def test_a_spelling_becomes_one_node(tmp_path, name, dynamo, dynamic):
-    if name == "mask" and not dynamo:
-        pytest.skip("the TorchScript exporter makes an invalid model of this")
+    if name in ("mask", "tril_indices", "mT") and not dynamo:
+        pytest.skip("the TorchScript exporter makes no valid model of this")
     result = convert(Model(SPELLINGS[name]), [ids(BATCH, 3)], tmp_path, dynamic and FIRST, dynamo=dynamo)
     assert result.ops == ["Relu", PLUGIN], result.record.declined
     assert result.record.replaced[0].unchecked is None
@@ -230,8 +234,32 @@ def test_embeddings_that_others_read_are_not_looked_up_twice(tmp_path):
     assert [tensor.constant for tensor in node.inputs] == [False] * 4
 
 
+@pytest.mark.parametrize(("name", "dynamo", "dynamic"), exports([name for name in LOOKUPS if "bag" in name], quick=[]))
+def test_a_bag_that_feeds_no_interaction_has_its_own_plugin(tmp_path, name, dynamo, dynamic):
+    if name == "bag int32" and dynamo:
+        pytest.skip("this exporter makes an invalid model of int32 offsets")
+    table, look_up, sparse, axes = LOOKUPS[name]
+    model = Model(lambda dense, vectors: torch.cat([dense, *vectors], 1), look_up, table)
+    result = convert(model, sparse, tmp_path, dynamic and axes, dynamo=dynamo)
+    assert (result.ops.count("EmbeddingBag"), result.ops.count("Loop")) == (3, 0), result.record.declined
+
+
+@pytest.mark.parametrize("batch", [1, COUNT, 6])
+@pytest.mark.parametrize("table", [nn.Embedding, bag("mean")])
+def test_a_batch_size_that_equals_another_size(tmp_path, batch, table):
+    sparse = ids(batch, 3) if table is nn.Embedding else ids(batch, 3, 1)
+    assert convert(Model(table=table), [sparse], tmp_path, batch=batch).ops == ["Relu", PLUGIN]
+
+
+def test_tables_that_are_also_inputs_are_looked_up(tmp_path):
+    result = convert(Model(), [ids(BATCH, 3)], tmp_path, FIRST, keep_initializers_as_inputs=True)
+    assert result.ops == ["Relu", PLUGIN]
+
+
 def test_further_features_are_joined_after_the_plugin(tmp_path):
-    model = Model(lambda x, vectors: torch.cat([x, gram(x, vectors)[:, LOWER[0], LOWER[1]], x[:, :2] * 0], 1))
+    model = Model(
+        lambda x, vectors: torch.cat([x, gram(x, vectors)[:, LOWER[0], LOWER[1]], torch.zeros(x.shape[0], 2)], 1)
+    )
     result = convert(model, [ids(BATCH, 3)], tmp_path, FIRST)
     assert result.matches == 1 and "MatMul" not in result.ops
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from tests.support.dlrm import interaction_plugin, lookups, write_frequency_file
 
-from .. import Between, Case, Data, benchmark
+from .. import Between, Case, Data, benchmark, plugin_class
 
 CRITEO = {"tables": 26, "rows": 400_000, "width": 128}
 BATCH_AXES = {0: [0], 1: [0]}
@@ -119,6 +119,27 @@ def dlrm_int8(data: Data, batch: int, tables: int, rows: int, width: int) -> Cas
         dynamic=False,
         bytes=traffic(dense, ids, torch.int8),
         check=lambda ours, theirs: torch.testing.assert_close(ours, theirs, rtol=0, atol=1),
+    )
+
+
+@benchmark(
+    small={"batch": 256, "members": 4, "width": 64},
+    usual={"batch": 16384, "members": 20, "width": 128},
+    large={"batch": 65536, "members": 40, "width": 128},
+    awkward={"batch": Between(20001, 30001), "members": 7, "width": 36},
+)
+def embedding_bag(data: Data, batch: int, members: int, width: int, rows: int = 10_000_000) -> Case:
+    """A bag has `members` ids on average."""
+    rows = rows if data.device == "cuda" else 1000
+    table, ids = data.normal(rows, width), data.integers(batch * members, high=rows)
+    offsets = torch.arange(batch, device=data.device) * members + data.integers(batch, high=members)
+    offsets[0] = 0
+    return Case(
+        plugin_class("EmbeddingBag")(),
+        [table, ids, offsets],
+        lambda table, ids, offsets: F.embedding_bag(ids, table, offsets, mode="sum"),
+        constants=[0],
+        bytes=(len(ids) + batch) * (width * table.itemsize + 8),
     )
 
 

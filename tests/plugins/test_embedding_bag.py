@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import onnx2trtplug
+from onnx2trtplug.sdk import bfloat16, float16, float32
+from tests.support.kernels import plugin_class
+from tests.support.models import export
+
+TOLERANCE = {float32: 1e-5, float16: 2e-3, bfloat16: 2e-2}
+
+
+@pytest.mark.parametrize(
+    ("mode", "form", "width", "dtype"),
+    [
+        ("sum", "weights", 130, float32),
+        ("mean", "offsets", 16, float16),
+        ("mean", "last offset", 1, float32),
+        ("sum", "matrix", 36, bfloat16),
+    ],
+)
+def test_agrees_with_pytorch(run_plugin, mode, form, width, dtype):
+    random, bags = np.random.default_rng(0), 3001 if run_plugin.on_gpu else 9
+    table, ids = random.standard_normal((50, width)).astype(dtype), random.integers(50, size=3 * bags)
+    offsets = np.array([0, 0, *np.sort(random.integers(len(ids), size=bags - 3)), len(ids)])
+    weights = random.standard_normal(len(ids)).astype(dtype) if form == "weights" else None
+    arrays = [table, ids.reshape(bags, 3), None, None] if form == "matrix" else [table, ids, offsets, weights]
+    plugin = plugin_class("EmbeddingBag")(mode=mode, last_offset=form == "last offset")
+    given = [
+        None if each is None else torch.tensor(each if each.dtype == ids.dtype else each.astype(float))
+        for each in arrays
+    ]
+    options = {"mode": mode, "per_sample_weights": given[3], "include_last_offset": plugin.last_offset}
+    expected = F.embedding_bag(given[1], given[0], given[2], **options)
+    for (actual,) in (run_plugin(plugin, *arrays, dynamic=True, constants=[0]), plugin.reference_outputs(arrays)):
+        np.testing.assert_allclose(actual.astype(float), expected, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype])
+
+
+def test_an_exported_bag_converts(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    inputs, axes = (torch.arange(6), torch.tensor([0, 2])), {0: {0: "ids"}, 1: {0: "batch"}}
+    report = onnx2trtplug.convert(export(nn.EmbeddingBag(9, 8), inputs, tmp_path / "bag.onnx", dynamic=axes), target=86)
+    assert (report.engine.plugin_layers, report.rules["embedding-bag"].matches) == (1, 1)
+    assert not report.rules["embedding-bag"].unchecked
