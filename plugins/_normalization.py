@@ -5,18 +5,19 @@ if `inner` is 1, and otherwise a run with that stride. A program takes several n
 in registers and read once. Long ones are read twice, and if they are too few to fill the GPU, shared out in parts.
 
 The kernels take `tensors` as (x, scale, shift, bias, residual, y, total), with None for those that are absent,
-`STEPS` as the INT8 scales of (x, residual, y), and None for an `inner` of 1.
+`STEPS` as the INT8 scales of (x, residual, y), and None for an `inner` of 1. `VECTOR` divides `length`.
 """
 
 # ruff: noqa: RET505  (Triton compiles what follows a return, unless it is under an else)
+from math import gcd
 from typing import NamedTuple
 
-from onnx2trtplug.sdk import Buffer, Dim, Launcher, Size, cdiv, float32, kernel, maximum, minimum, tl
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, Size, cdiv, float32, kernel, known_divisor, maximum, tl
 
 from ._int8 import load_real, store_real
 
-MOST_PARTS = 256
 PROGRAMS_TO_FILL_GPU = 512
+FEW_ROWS = 1024
 
 
 @kernel
@@ -33,21 +34,42 @@ def locate(outer: tl.tensor, length: tl.tensor, inner: tl.tensor, LINES: tl.cons
 
 
 @kernel
-def load_weights(weights: tl.tensor, column: tl.tensor, length: tl.tensor, ABSENT: tl.constexpr) -> tl.tensor:
-    if weights is None:
-        return ABSENT
-    else:
-        return tl.load(weights + column, column < length).to(tl.float32)
+def locate_block(start: tl.tensor, stride: tl.tensor, length: tl.tensor, at: tl.tensor, BLOCK: tl.constexpr) -> tuple:
+    """The offsets of the elements from column `at` on, and which of those columns exist."""
+    lane = tl.arange(0, BLOCK)[None, :]
+    return start + at * stride + lane.to(tl.int64) * stride, lane < tl.minimum(length - at, BLOCK).to(tl.int32)
 
 
 @kernel
-def load_sum(
-    tensors: tuple, offset: tl.tensor, mask: tl.tensor, column: tl.tensor, length: tl.tensor, STEPS: tl.constexpr
+def load_weight(
+    weight: tl.tensor, column: tl.tensor, mask: tl.tensor, VECTOR: tl.constexpr, ABSENT: tl.constexpr
 ) -> tl.tensor:
-    values = load_real(tensors[0] + offset, mask, STEPS[0]) + load_weights(tensors[3], column, length, -0.0)
+    if weight is None:
+        return ABSENT
+    else:
+        # If the weights looked better aligned than the rows, Triton would lay both out for loads that rows cannot use.
+        ALIGNMENT: tl.constexpr = min(16, VECTOR * weight.dtype.element_ty.primitive_bitwidth // 8)
+        return tl.load(tl.multiple_of(weight + column, (1, ALIGNMENT)), mask).to(tl.float32)
+
+
+@kernel
+def load_tile(
+    tensors: tuple,
+    offset: tl.tensor,
+    exists: tl.tensor,
+    column: tl.tensor,
+    inside: tl.tensor,
+    STEPS: tl.constexpr,
+    VECTOR: tl.constexpr,
+) -> tuple:
+    """x + bias + residual, the scale and the shift. Triton favours the layout of the last load, so x comes late."""
+    scale = load_weight(tensors[1], column, inside, VECTOR, 1.0)
+    shift = load_weight(tensors[2], column, inside, VECTOR, -0.0)
+    bias = load_weight(tensors[3], column, inside, VECTOR, -0.0)
+    values = load_real(tensors[0] + offset, exists & inside, STEPS[0]) + bias
     if tensors[4] is not None:
-        values += load_real(tensors[4] + offset, mask, STEPS[1])
-    return values
+        values += load_real(tensors[4] + offset, exists & inside, STEPS[1])
+    return values, scale, shift
 
 
 @kernel
@@ -64,20 +86,19 @@ def normalize_held(
     EPSILON: tl.constexpr,
     CENTER: tl.constexpr,
     STEPS: tl.constexpr,
+    VECTOR: tl.constexpr,
     LINES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     start, exists, stride = locate(outer, length, inner, LINES)
     column = tl.arange(0, BLOCK)[None, :]
-    offset, mask = start + column.to(tl.int64) * stride, exists & (column < length)
-    values = load_sum(tensors, offset, mask, column, length, STEPS)
-    # Asked for before the reductions, these arrive in their shadow.
-    scale, shift = load_weights(tensors[1], column, length, 1.0), load_weights(tensors[2], column, length, -0.0)
+    offset, inside = start + column.to(tl.int64) * stride, column < length
+    values, scale, shift = load_tile(tensors, offset, exists, column, inside, STEPS, VECTOR)
     if tensors[6] is not None:
-        store_real(tensors[6] + offset, values, mask, None)
-    values = tl.where(column < length, values, 0.0)
+        store_real(tensors[6] + offset, values, exists & inside, None)
+    values = tl.where(inside, values, 0.0)
     if CENTER:
-        values = tl.where(column < length, values - tl.sum(values, 1, keep_dims=True) * (1 / length), 0.0)
+        values = tl.where(inside, values - tl.sum(values, 1, keep_dims=True) * (1 / length), 0.0)
         # What is left of the mean is its rounding error, which matters where the mean dwarfs the deviation.
         rest, squares = tl.reduce((values, values * values), 1, add_pairs, keep_dims=True)
         rest *= 1 / length
@@ -85,16 +106,15 @@ def normalize_held(
         variance = tl.maximum(squares * (1 / length) - rest * rest, 0.0, tl.PropagateNan.ALL)
     else:
         variance = tl.sum(values * values, 1, keep_dims=True) * (1 / length)
-    store_real(tensors[5] + offset, values * tl.rsqrt(variance + EPSILON) * scale + shift, mask, STEPS[2])
+    store_real(tensors[5] + offset, values * tl.rsqrt(variance + EPSILON) * scale + shift, exists & inside, STEPS[2])
 
 
 @kernel
-def merge(counts: tl.tensor, means: tl.tensor, squares: tl.tensor) -> tuple:
+def merge(counts: tl.tensor, means: tl.tensor, squares: tl.tensor, count: tl.tensor) -> tuple:
     """The mean of each line, and its sum of squared deviations, from those of its pieces."""
-    count = tl.maximum(tl.sum(counts, 1, keep_dims=True), 1.0)
-    rough = tl.sum(counts * means, 1, keep_dims=True) / count
-    mean = rough + tl.sum(counts * (means - rough), 1, keep_dims=True) / count
-    return mean, tl.sum(squares + counts * (means - mean) * (means - mean), 1, keep_dims=True)
+    rough = tl.sum(means * counts, 1, keep_dims=True) / count
+    mean = rough + tl.sum((means - rough) * counts, 1, keep_dims=True) / count
+    return mean, tl.sum(squares + (means - mean) * (means - mean) * counts, 1, keep_dims=True)
 
 
 @kernel
@@ -106,59 +126,78 @@ def normalize_streamed(
     EPSILON: tl.constexpr,
     CENTER: tl.constexpr,
     STEPS: tl.constexpr,
+    VECTOR: tl.constexpr,
     LINES: tl.constexpr,
     BLOCK: tl.constexpr,
-    blocks_per_part: tl.tensor,
+    span: tl.tensor,
     moments: tl.tensor,
     MEASURE: tl.constexpr,
     APPLY: tl.constexpr,
 ) -> None:
-    """Launched once to do both halves, or once for each, with the parts' means and squares passed in `moments`."""
+    """Takes `span` elements of each line: both halves in one launch, or one half on each side of `merge_parts`."""
     start, exists, stride = locate(outer, length, inner, LINES)
     lane = tl.arange(0, BLOCK)[None, :]
-    parts, span = tl.num_programs(1), blocks_per_part * BLOCK
     first = tl.program_id(1).to(tl.int64) * span
-    blocks = tl.cdiv(tl.minimum(span, length - first), BLOCK).to(tl.int32)
-    slot = (tl.program_id(0) * LINES + tl.arange(0, LINES)[:, None]) * parts
+    count = tl.minimum(span, length - first)
+    blocks = tl.cdiv(count, BLOCK).to(tl.int32)
+    stored = moments + 2 * (tl.program_id(0) * LINES + tl.arange(0, LINES)[:, None]) * tl.num_programs(1)
 
     if MEASURE:  # Welford's update, in each lane
         means = tl.zeros((LINES, BLOCK), tl.float32)
         squares = tl.zeros((LINES, BLOCK), tl.float32)
         for block in range(blocks):
-            column = first + tl.cast(block, tl.int64) * BLOCK + lane
-            values = load_sum(tensors, start + column * stride, exists & (column < length), column, length, STEPS)
-            values = tl.where(column < length, values, means)
+            at = first + tl.cast(block, tl.int64) * BLOCK
+            offset, inside = locate_block(start, stride, length, at, BLOCK)
+            values = tl.where(inside, load_tile(tensors, offset, exists, at + lane, inside, STEPS, VECTOR)[0], means)
             change = values - means
             if CENTER:
                 means += change * (1 / tl.cast(block + 1, tl.float32))
             squares += change * (values - means)
-        counts = tl.where(first + (blocks - 1).to(tl.int64) * BLOCK + lane < length, blocks, blocks - 1)
-        mean, spread = merge(counts.to(tl.float32), means, squares)
+        if CENTER:
+            counts = tl.where(lane <= ((count - 1) % BLOCK).to(tl.int32), blocks, blocks - 1)
+            mean, spread = merge(counts.to(tl.float32), means, squares, count.to(tl.float32))
+        else:
+            mean, spread = 0.0, tl.sum(squares, 1, keep_dims=True)
     else:
-        part = tl.arange(0, MOST_PARTS)[None, :]
-        sizes = tl.maximum(tl.minimum(span, length - part.to(tl.int64) * span), 0).to(tl.float32)
-        stored = moments + 2 * (slot + part)
-        mean, spread = merge(sizes, tl.load(stored, part < parts, 0.0), tl.load(stored + 1, part < parts, 0.0))
+        mean, spread = tl.load(stored), tl.load(stored + 1)
 
     if APPLY:
         factor = tl.rsqrt(spread / length + EPSILON)
         for block in range(blocks):  # backwards, to begin with what is still in the cache
-            column = first + (blocks - 1 - block).to(tl.int64) * BLOCK + lane
-            offset, mask = start + column * stride, exists & (column < length)
-            values = load_sum(tensors, offset, mask, column, length, STEPS)
-            scale, shift = load_weights(tensors[1], column, length, 1.0), load_weights(tensors[2], column, length, -0.0)
+            at = first + (blocks - 1 - block).to(tl.int64) * BLOCK
+            offset, inside = locate_block(start, stride, length, at, BLOCK)
+            values, scale, shift = load_tile(tensors, offset, exists, at + lane, inside, STEPS, VECTOR)
             if tensors[6] is not None:
-                store_real(tensors[6] + offset, values, mask, None)
-            store_real(tensors[5] + offset, (values - mean) * factor * scale + shift, mask, STEPS[2])
+                store_real(tensors[6] + offset, values, exists & inside, None)
+            store_real(tensors[5] + offset, (values - mean) * factor * scale + shift, exists & inside, STEPS[2])
     else:
-        tl.store(moments + 2 * (slot + tl.program_id(1)), mean)
-        tl.store(moments + 2 * (slot + tl.program_id(1)) + 1, spread)
+        tl.store(stored + 2 * tl.program_id(1), mean)
+        tl.store(stored + 2 * tl.program_id(1) + 1, spread)
+
+
+@kernel
+def merge_parts(moments: tl.tensor, length: tl.tensor, span: tl.tensor, parts: tl.tensor) -> None:
+    """Put the moments of a whole line in the place of those of its first part."""
+    stored = moments + 2 * tl.program_id(0) * parts + tl.zeros((1, 1), tl.int32)
+    part = tl.arange(0, PROGRAMS_TO_FILL_GPU)[None, :]
+    counts = tl.maximum(tl.minimum(span, length - part.to(tl.int64) * span), 0).to(tl.float32)
+    means, squares = tl.load(stored + 2 * part, part < parts, 0.0), tl.load(stored + 2 * part + 1, part < parts, 0.0)
+    mean, spread = merge(counts, means, squares, tl.cast(length, tl.float32))
+    tl.store(stored, mean)
+    tl.store(stored + 1, spread)
 
 
 class Tile(NamedTuple):
     lines: int
     block: int
     warps: int
+
+
+class Tiles(NamedTuple):
+    few: Tile
+    """Holds lines that fit its block, where there are so few that latency counts and not bandwidth."""
+    many: Tile
+    streamed: Tile
 
 
 def launch_normalization(
@@ -176,31 +215,55 @@ def launch_normalization(
     def arrange(tile: Tile) -> tuple[Dim, tuple]:
         groups = cdiv(outer, tile.lines) if inner == 1 else outer * cdiv(inner, tile.lines)
         shape = outer, length, None if inner == 1 else inner
-        return groups, (tensors, *shape, epsilon, center, steps, tile.lines, tile.block)
+        return groups, (tensors, *shape, epsilon, center, steps, gcd(known_divisor(length), 8), tile.lines, tile.block)
 
-    held, streamed = _tiles(outer, length, inner, min(each.dtype.itemsize for each in tensors if each))
-    groups, arguments = arrange(held)
-    run(normalize_held, groups, *arguments, when=(length > 0) & (length <= held.block), num_warps=held.warps)
-    too_long = length > held.block
+    assert tensors[0] is not None
+    few, many, streamed = _tiles(length, inner, tensors[0].dtype.itemsize)
+    is_few = outer * inner <= FEW_ROWS if few != many else 0
+    for tile, when in (few, is_few), (many, 1 - is_few):
+        groups, arguments = arrange(tile)
+        run(normalize_held, groups, *arguments, when=when & (length > 0) & (length <= tile.block), num_warps=tile.warps)
+    too_long = length > many.block
     if too_long == 0:
         return
 
     groups, arguments = arrange(streamed)
-    blocks = cdiv(length, streamed.block)
-    wanted = minimum(maximum(PROGRAMS_TO_FILL_GPU // maximum(groups, 1), 1), MOST_PARTS)
-    blocks_per_part = maximum(cdiv(blocks, wanted), 1)
-    parts = cdiv(blocks, blocks_per_part)
-    arguments += blocks_per_part, run.workspace(float32, PROGRAMS_TO_FILL_GPU, streamed.lines, 2)
-    for *halves, when in (True, True, parts < 2), (True, False, parts > 1), (False, True, parts > 1):
-        run(normalize_streamed, (groups, parts), *arguments, *halves, when=too_long & when, num_warps=streamed.warps)
+    wanted = maximum(PROGRAMS_TO_FILL_GPU // maximum(groups, 1), 1)
+    span = maximum(cdiv(cdiv(length, streamed.block), wanted), 1) * streamed.block
+    parts, moments = cdiv(length, span), run.workspace(float32, PROGRAMS_TO_FILL_GPU, streamed.lines, 2)
+
+    def stream(measure: bool, apply: bool, when: Dim) -> None:
+        run(
+            normalize_streamed,
+            (groups, parts),
+            *arguments,
+            span,
+            moments,
+            measure,
+            apply,
+            when=when,
+            num_warps=streamed.warps,
+        )
+
+    is_split = too_long & (parts > 1)
+    stream(True, True, when=too_long & (parts < 2))
+    stream(True, False, when=is_split)
+    run(merge_parts, groups * streamed.lines, moments, length, span, parts, when=is_split, num_warps=1)
+    stream(False, True, when=is_split)
 
 
-def _tiles(outer: Dim, length: Dim, inner: Dim, itemsize: int) -> tuple[Tile, Tile]:
-    """The tile for holding lines, if they fit in its block, and the tile for streaming them."""
+def _tiles(length: Dim, inner: Dim, itemsize: int) -> Tiles:
     block = 1024 if isinstance(length, Size) else 1 << (length - 1).bit_length()
-    if inner == 1:
-        block = min(block, 16384)
-        return Tile(max(1, 2048 // block), block, min(16, max(4, block // 1024))), Tile(1, 4096, 8)
-    block = min(block, 1024)
-    together = max(16, 4096 // block)
-    return Tile(together, block, max(4, together * block // 2048)), Tile(32, 64, 8)
+    if inner != 1:
+        # The sums run across threads, so fewer and fuller threads exchange less.
+        block = min(block, 1024)
+        lines = max(4096 // block, 32 if block <= 256 else 16)
+        held = Tile(lines, block, lines * block // 2048)
+        return Tiles(held, held, Tile(32, 64, 4))
+
+    def rows(block: int, least: int) -> Tile:
+        lines = max(1, least // block)
+        return Tile(lines, block, min(max(lines * block * itemsize // 1024, 1), max(8, block // 1024)))
+
+    block = min(block, 16384)
+    return Tiles(rows(block, 256), rows(block, 1024), Tile(1, 4096, 8))
