@@ -4,6 +4,8 @@ import numpy as np
 
 from onnx2trtplug.sdk import Buffer, Launcher, cdiv, kernel, product, tl
 
+BYTES, WARPS, EVICTION = 4096, 4, ""
+
 
 @kernel
 def divide(start: tl.tensor, lanes: tl.tensor, width: tl.tensor) -> tl.tensor:
@@ -15,7 +17,7 @@ def divide(start: tl.tensor, lanes: tl.tensor, width: tl.tensor) -> tl.tensor:
     phase = start - first * width  # with %, Triton loses sight of its alignment
     if isinstance(width, tl.tensor) or width > 1 << 30:
         step = min(width, 1 << 16)
-        rows = (lanes + (step - min(width - phase, step)).to(tl.int32)).to(tl.uint32) // tl.cast(step, tl.uint32)
+        rows = (lanes + tl.cast(step - min(width - phase, step), tl.int32)).to(tl.uint32) // tl.cast(step, tl.uint32)
         columns = phase + lanes - rows.to(tl.int64) * width
     else:
         rows = (lanes + phase.to(tl.int32)).to(tl.uint32) // width
@@ -27,26 +29,48 @@ def divide(start: tl.tensor, lanes: tl.tensor, width: tl.tensor) -> tl.tensor:
 def wrap(index: tl.tensor, length: tl.tensor) -> tl.tensor:
     """ONNX's reading of an index, where a negative one counts from the end, and whether it is in range."""
     wide = index.to(tl.int64)
-    wide = tl.where(wide < 0, wide + length, wide)
-    return wide, (wide >= 0) & (wide < length)
+    valid = (wide + length).to(tl.uint64) < tl.cast(2 * length, tl.uint64)
+    if not isinstance(length, tl.tensor) and length < 1 << 31:  # half the instructions
+        narrow = index.to(tl.uint32)
+        wide = tl.minimum(narrow, narrow + length).to(tl.int64)
+    else:
+        wide = tl.where(wide < 0, wide + length, wide)
+    return wide, valid
 
 
 @kernel
 def gather_rows(
     table: tl.tensor, ids: tl.tensor, y: tl.tensor, count: tl.tensor, height: tl.tensor, width: tl.tensor,
-    BLOCK: tl.constexpr,
+    BLOCK: tl.constexpr, EVICT: tl.constexpr,
 ) -> None:  # fmt: skip
     start, lanes = tl.program_id(0).to(tl.int64) * BLOCK, tl.arange(0, BLOCK)
     first, rows, columns = divide(start, lanes, width)
-    inside = first + rows < count
+    inside = rows < tl.cast(min(count - first, BLOCK), tl.int32)
     row, valid = wrap(tl.load(ids + first + rows, inside), height)
-    tl.store(y + start + lanes, tl.load(table + row * width + columns, inside & valid, other=0), inside)
+    tl.store(
+        y + start + lanes,
+        tl.load(table + row * width + columns, inside & valid, other=0),
+        inside,
+        eviction_policy=EVICT,
+    )
 
 
 def launch_gather_rows(run: Launcher, table: Buffer, ids: Buffer, y: Buffer) -> None:
     """Store `table[ids]`, with zeros for an index that is out of range."""
-    block = 4096 // y.dtype.itemsize
-    run(gather_rows, cdiv(y.size, block), table, ids, y, ids.size, table.shape[0], product(table.shape[1:]), block)
+    block = BYTES // y.dtype.itemsize
+    run(
+        gather_rows,
+        cdiv(y.size, block),
+        table,
+        ids,
+        y,
+        ids.size,
+        table.shape[0],
+        product(table.shape[1:]),
+        block,
+        EVICTION,
+        num_warps=WARPS,
+    )
 
 
 def rows_at(table: np.ndarray, ids: np.ndarray) -> np.ndarray:

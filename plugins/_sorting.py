@@ -4,13 +4,16 @@ A key and its position are packed into one unsigned word, key first, so ordering
 either sign share a key, and so the sign has the word's last bit to itself.
 """
 
+from functools import reduce
+
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Dim, Launcher, Size, cdiv, kernel, minimum, product, tl
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, Size, cdiv, kernel, maximum, minimum, product, tl
 
 from ._network import fill, merge_tile, new_tile, read, sort_runs
 
 LONGEST = 1 << 31
+LITTLE = 1 << 18
 PROBES = 16
 
 
@@ -66,8 +69,8 @@ def _narrow(count: tl.tensor) -> tl.tensor:
 
 @kernel
 def _write(
-    tile: tl.tensor, values: tl.tensor, indices: tl.tensor, first_row: tl.tensor, start: tl.tensor, run: tl.tensor, sizes: tuple,
-    DESCENDING: tl.constexpr, FORM: tl.constexpr,
+    tile: tl.tensor, values: tl.tensor, indices: tl.tensor, first_row: tl.tensor, start: tl.tensor, run: tl.tensor,
+    sizes: tuple, DESCENDING: tl.constexpr, FORM: tl.constexpr,
 ) -> None:  # fmt: skip
     """Unpack a tile into the values and the indices. Each reads the words anew, in the order that suits its stores."""
     STEP: tl.constexpr = 8 << (FORM[1] - FORM[2])
@@ -84,8 +87,8 @@ def _write(
 
 @kernel
 def sort_tiles(
-    x: tl.tensor, limits: tuple, values: tl.tensor, indices: tl.tensor, runs: tl.tensor, sizes: tuple, levels: tl.tensor,
-    DESCENDING: tl.constexpr, FORM: tl.constexpr,
+    x: tl.tensor, limits: tuple, values: tl.tensor, indices: tl.tensor, runs: tl.tensor, sizes: tuple,
+    levels: tl.tensor, DESCENDING: tl.constexpr, FORM: tl.constexpr,
 ) -> None:  # fmt: skip
     """`sizes` is (rows, length, inner, kept). A tile holds whole rows, or else a part of one, which goes to `runs`."""
     TILE: tl.constexpr = 1 << FORM[1]
@@ -108,7 +111,7 @@ def sort_tiles(
     fill(tile, tl.where(inside, key, (1 << FORM[0]) - 1), FORM)
     sort_runs(tile, tl.cast(levels, tl.int32), FORM)
 
-    if runs is None or sizes[1] <= TILE:
+    if sizes[1] <= TILE:
         _write(tile, values, indices, first_row, start, run, sizes, DESCENDING, FORM)
     else:
         STEP: tl.constexpr = 8 << (FORM[1] - FORM[2])
@@ -162,10 +165,9 @@ def merge_runs(
         from_left = (tl.max(ends) - skipped).to(tl.int32)
         # The left words rise, the padding is greatest, and the right words are read backwards.
         position = tl.arange(0, TILE)
-        is_left = position < from_left
-        offsets = tl.where(is_left, skipped + position, width + start - skipped + (TILE - 1) - position)
-        words = tl.load(left + offsets, is_left | (position >= TILE - count + from_left), other=(1 << FORM[0]) - 1)
-        fill(tile, words, FORM)
+        right = left + (width + start - skipped + (TILE - 1))
+        words = tl.load(right - position, position >= TILE - count + from_left, other=(1 << FORM[0]) - 1)
+        fill(tile, tl.load(left + skipped + position, position < from_left, other=words), FORM)
         merge_tile(tile, FORM)
         if pairs == 1:
             _write(tile, values, indices, row, start, TILE, sizes, DESCENDING, FORM)
@@ -191,38 +193,46 @@ def launch_sort(
     rows = product(x.shape[:axis]) * inner
     sizes = (rows, length, inner, kept)
     bits = 64 if x.dtype.itemsize == 4 and indices else 32
-    tile_bits, window, merge_bits, merge_window = _shapes(bits, rows, length)
-
-    doubled = [length > 1 << level for level in range(window, tile_bits)]
-    rows_per_tile = (1 << (tile_bits - window)) - sum(flag * (1 << at) for at, flag in enumerate(reversed(doubled)))
-    tiles = cdiv(length, 1 << tile_bits)
     # Sixteen bits hold the sign and the position in a row of up to 2**15.
     wide = 64 if x.dtype.itemsize == 2 and (isinstance(length, Size) or length > 1 << 15) else bits
-    merges = [level for level in range(tile_bits, 31) if isinstance(length, Size) or length > 1 << level]
-    runs = [run.workspace(np.dtype(f"uint{wide}"), rows * length * (length > 1 << level)) for level in merges[:2]]
-    run(
-        sort_tiles,
-        cdiv(rows, rows_per_tile) * tiles * minimum(kept, 1),
-        *(x, limits, values, indices, runs[0] if runs else None, sizes, window + sum(doubled)),
-        *(int(descending), (bits, tile_bits, window)),
-        num_warps=1 << (tile_bits - window - 5),
-    )
-    for turn, level in enumerate(merges):
+    tilings, (merge_bits, merge_window) = _settings(bits, rows, length)
+    merges = {
+        level: (length > 1 << level) & sum(when for tile_bits, _, when in tilings if tile_bits <= level)
+        for level in range(31)
+    }
+    # Runs of an even level lie in one buffer, and those of an odd level in the other.
+    needs = [reduce(maximum, list(merges.values())[parity::2]) for parity in (0, 1)]
+    runs = [run.workspace(np.dtype(f"uint{wide}"), rows * length * need) for need in needs]
+
+    for tile_bits, window, when in tilings:
+        doubled = [length > 1 << level for level in range(window, tile_bits)]
+        tile_rows = (1 << (tile_bits - window)) - sum(flag * (1 << at) for at, flag in enumerate(reversed(doubled)))
+        run(
+            sort_tiles,
+            cdiv(rows, tile_rows) * cdiv(length, 1 << tile_bits) * minimum(kept, 1),
+            *(x, limits, values, indices, runs[tile_bits % 2], sizes, window + sum(doubled)),
+            *(int(descending), (bits, tile_bits, window)),
+            when=when,
+            num_warps=1 << (tile_bits - window - 5),
+        )
+    for level, when in merges.items():
         run(
             merge_runs,
             rows * cdiv(length, 2 << level) * cdiv(minimum(2 << level, kept), 1 << merge_bits),
-            *(runs[turn % 2], runs[(turn + 1) % len(runs)], values, indices, sizes, run.variable(level)),
+            *(runs[level % 2], runs[1 - level % 2], values, indices, sizes, run.variable(level)),
             *(int(descending), (wide, merge_bits, merge_window)),
-            when=length > 1 << level,
+            when=when,
             num_warps=1 << (merge_bits - merge_window - 5),
         )
 
 
-def _shapes(bits: int, rows: Dim, length: Dim) -> tuple[int, int, int, int]:
-    """The bits of a position and of a window: for sorting tiles, and for merging."""
-    largest = 13 if bits == 32 else 12
-    if isinstance(length, Size):
-        return 12, 5, 11, 4
-    levels = max((length - 1).bit_length(), 3)
-    window = min(levels, 5)
-    return min(max(levels, window + 7), largest), window, 11, 4
+def _settings(bits: int, rows: Dim, length: Dim) -> tuple[list[tuple[int, int, Dim]], tuple[int, int]]:
+    """The bits of a position and of a window: for the tiles, with the sizes that they are for, and for merging.
+
+    Large tiles and windows do the least work, but small ones spread little work over the whole GPU.
+    """
+    levels = 31 if isinstance(length, Size) else max((length - 1).bit_length(), 3)
+    if levels <= 10:
+        return [(10, min(levels, 4), 1)], (10, 4)
+    little = rows * length <= LITTLE
+    return [(10, 3, little), (min(levels, 13 if bits == 32 else 12), 5, 1 - little)], (10 if little is True else 11, 4)

@@ -21,6 +21,9 @@ from onnx2trtplug.sdk import (
 
 from ._rows import divide, wrap
 
+BLOCK, WARPS = 1024, 4
+SLAB, PICKS, SLAB_WARPS = 32768, 8192, 16
+
 
 @kernel
 def gather_elements(
@@ -40,7 +43,49 @@ def gather_elements(
     tl.store(tensors[2] + start + lanes, tl.load(tensors[0] + offsets, inside & valid, other=0), inside)
 
 
+@kernel
+def gather_in_slab(
+    tensors: tuple, data_sizes: tuple, index_sizes: tuple, LENGTH: tl.constexpr, ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    """For tensors [outer, length, inner]. Some columns of the data go to shared memory, where random reads are cheap."""
+    across, down = (index_sizes[2] + COLUMNS - 1) // COLUMNS, (index_sizes[1] + ROWS - 1) // ROWS
+    program = tl.program_id(0).to(tl.int64)
+    outer, lanes = program // (across * down), tl.arange(0, COLUMNS)[None, :]
+    columns = program % across * COLUMNS + lanes
+    held, rows = tl.arange(0, LENGTH)[:, None], (program // across % down * ROWS + tl.arange(0, ROWS))[:, None]
+    readable = (held < data_sizes[1]) & (columns < data_sizes[2]) & (outer < data_sizes[0])
+    slab = tl.load(tensors[0] + (outer * data_sizes[1] + held) * data_sizes[2] + columns, readable, other=0)
+    offsets = (outer * index_sizes[1] + rows) * index_sizes[2] + columns
+    inside = (rows < index_sizes[1]) & (columns < index_sizes[2])
+    index, valid = wrap(tl.load(tensors[1] + offsets, inside), data_sizes[1])
+    places = tl.reshape(tl.where(valid, index.to(tl.int32), 0) * COLUMNS + lanes, ROWS * COLUMNS)
+    picked = tl.reshape(tl.gather(tl.reshape(slab, LENGTH * COLUMNS), places, 0), ROWS, COLUMNS)
+    tl.store(tensors[2] + offsets, tl.where(valid, picked, 0), inside)
+
+
+def _slab(data: Buffer, y: Buffer, axis: int) -> tuple[int, int, int] | None:
+    """The block of `gather_in_slab`, if it fits the shapes and most of the data is read."""
+    if data.shape[1:axis] != y.shape[1:axis] or data.shape[axis + 2 :] != y.shape[axis + 2 :]:
+        return None
+    length, picked, inner = data.shape[axis], y.shape[axis], product(y.shape[axis + 1 :])
+    if not isinstance(length, int) or not isinstance(picked, int) or not isinstance(inner, int):
+        return None
+    held, rows, columns = (1 << (max(size, 1) - 1).bit_length() for size in (length, picked, inner))
+    columns = min(columns, SLAB // (held * data.dtype.itemsize))
+    if columns < min(inner, 8) or not columns or 2 * picked < length or held * columns < 2048:
+        return None
+    return held, min(rows, PICKS // columns), columns
+
+
 def launch_gather_elements(run: Launcher, data: Buffer, index: Buffer, y: Buffer, axis: int) -> None:
+    if block := _slab(data, y, axis):
+        data_sizes, index_sizes = (
+            (product(t.shape[:axis]), t.shape[axis], product(t.shape[axis + 1 :])) for t in (data, y)
+        )
+        grid = index_sizes[0] * cdiv(index_sizes[1], block[1]) * cdiv(index_sizes[2], block[2])
+        run(gather_in_slab, grid, (data, index, y), data_sizes, index_sizes, *block, num_warps=SLAB_WARPS)
+        return
     parts: list[tuple[Dim, Dim]] = []
     for at, size in enumerate(y.shape):
         stride = 0 if at == axis else product(data.shape[at + 1 :])
@@ -49,7 +94,7 @@ def launch_gather_elements(run: Launcher, data: Buffer, index: Buffer, y: Buffer
         parts.append((size, stride))
     sizes, strides = zip(*parts, strict=True)
     along = (data.shape[axis], product(data.shape[axis + 1 :]), data.size)
-    run(gather_elements, cdiv(y.size, 1024), (data, index, y), y.size, sizes, strides, along, 1024)
+    run(gather_elements, cdiv(y.size, BLOCK), (data, index, y), y.size, sizes, strides, along, BLOCK, num_warps=WARPS)
 
 
 class GatherElements(Plugin):

@@ -27,6 +27,8 @@ from onnx2trtplug.sdk import (
 
 from ._rows import divide, rows_at, wrap
 
+BYTES, WARPS, EVICTION, KEEP = 4096, 4, "", ""
+
 
 class Stream(NamedTuple):
     """Positions among the node's inputs, and among its outputs."""
@@ -59,7 +61,10 @@ def _embed(table: tuple, ids: tuple, at: tl.tensor, live: tl.tensor, columns: tl
     live &= (at >= 0) & (at < ids[1])
     row, valid = wrap(tl.load(ids[0] + at, live), table[1])
     return tl.load(
-        table[0] + row[:, None] * table[2] + columns, (live & valid)[:, None] & (columns < table[2]), other=0
+        table[0] + row[:, None] * table[2] + columns,
+        (live & valid)[:, None] & (columns < table[2]),
+        other=0,
+        eviction_policy=KEEP,
     )
 
 
@@ -85,12 +90,12 @@ def _pad_stream(
             mask = inside[:, None] & (columns < table[2])
             rows = _embed(table, ids[0], begin + step, live, columns)
             if isinstance(outputs[0], tl.tensor):
-                tl.store(outputs[0] + position[:, None] * table[2] + columns, rows, mask)
+                tl.store(outputs[0] + position[:, None] * table[2] + columns, rows, mask, eviction_policy=EVICTION)
             if isinstance(outputs[1], tl.tensor):
                 total = rows.to(tl.float32) + _embed(table, ids[1], begin + step, live, columns).to(tl.float32)
-                tl.store(outputs[1] + position[:, None] * table[2] + columns, total, mask)
+                tl.store(outputs[1] + position[:, None] * table[2] + columns, total, mask, eviction_policy=EVICTION)
                 if isinstance(outputs[2], tl.tensor):
-                    tl.store(outputs[2] + mirrored[:, None] * table[2] + columns, total, mask)
+                    tl.store(outputs[2] + mirrored[:, None] * table[2] + columns, total, mask, eviction_policy=EVICTION)
 
 
 @kernel
@@ -140,7 +145,7 @@ class LodPreGru(Plugin):
             "offsets must all have B + 1 entries",
         )
         batch, width = _batch(inputs), static(table.shape[1], "the width of the table")
-        specs = {}
+        specs: dict[int | None, Spec] = {}
         for stream in STREAMS:
             steps = vectors[stream.width].shape[0]
             kinds = [Spec(table.dtype, (batch, steps, last)) for last in (width, width, width, 1, 1)]
@@ -159,13 +164,24 @@ class LodPreGru(Plugin):
             for stream in STREAMS
         )
         columns = min(1 << (max(static(table.shape[1], "the width of the table"), 1) - 1).bit_length(), 512)
-        rows = 4096 // table.dtype.itemsize // columns
-        longest = reduce(maximum, [stream[2] for stream in streams], 1)
+        rows = BYTES // table.dtype.itemsize // columns
+        longest = reduce(maximum, [1, *(stream[2] for stream in streams)])
         grid = (cdiv(batch * longest, rows), len(STREAMS))
-        run(pad_streams, grid, (table, *table.shape), streams, batch, _hidden(table.dtype), rows, columns)
+        run(
+            pad_streams,
+            grid,
+            (table, *table.shape),
+            streams,
+            batch,
+            _hidden(table.dtype),
+            rows,
+            columns,
+            num_warps=WARPS,
+        )
 
     def reference(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        table, results = inputs[15], {}
+        table = inputs[15]
+        results: dict[int | None, np.ndarray] = {}
         for stream in STREAMS:
             offsets, step = inputs[stream.offsets].astype(np.int64), np.arange(len(inputs[stream.width]))
             lengths = np.clip(np.diff(offsets), 0, len(step))

@@ -24,6 +24,8 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
+from ._shared import shared_array, shared_load, shared_store
+
 CHUNK = 1024
 SHORT = 64
 MASSES = 128
@@ -31,32 +33,46 @@ NOTHING = float("-inf")
 
 
 @kernel
-def _weights(x: tl.tensor, mask: tl.tensor, LOGITS: tl.constexpr) -> tl.tensor:
-    """The weights in each row of a block, and the logarithm of the factor that they were divided by."""
-    values = tl.load(x, mask, other=NOTHING).to(tl.float32)
+def _weights(values: tl.tensor, LOGITS: tl.constexpr) -> tl.tensor:
+    """The weights in each column of a block, and the logarithm of the factor that they were divided by."""
     if LOGITS:
         values = tl.where(values > NOTHING, values, NOTHING)
-        scale = tl.max(values, 1)
-        weights = tl.where(values == scale[:, None], (values > NOTHING).to(tl.float32), tl.exp(values - scale[:, None]))
+        scale = tl.max(values, 0)
+        weights = tl.where(values == scale, (values > NOTHING).to(tl.float32), tl.exp(values - scale))
     else:
         values = tl.where(values > 0, tl.minimum(values, 3e38), 0.0)
-        factor = tl.where(tl.max(values, 1) > 1e30, 1e-10, 1.0)  # or their sum could overflow
-        weights, scale = values * factor[:, None], -tl.log(factor)
+        factor = tl.where(tl.max(values, 0) > 1e30, 1e-10, 1.0)  # or their sum could overflow
+        weights, scale = values * factor, -tl.log(factor)
     return weights, scale
 
 
 @kernel
-def advance(calls: tl.tensor) -> None:
-    tl.store(calls, tl.load(calls) + 1)
+def _column_per_thread(values: tl.tensor) -> tl.tensor:
+    """The same block, which neighbouring threads loaded together, held so that sums down it need no shuffles."""
+    PITCH: tl.constexpr = 4 * (values.shape[0] + 1)
+    columns = shared_array(PITCH * values.shape[1]) + PITCH * tl.arange(0, values.shape[1])
+    place = columns[None, :], 4 * tl.arange(0, values.shape[0])[:, None]
+    shared_store(place, values.to(tl.uint32, bitcast=True))
+    tl.debug_barrier()
+    return shared_load(place, 32).to(tl.float32, bitcast=True)
 
 
 @kernel
-def weigh_chunks(x: tl.tensor, masses: tl.tensor, length: tl.tensor, LOGITS: tl.constexpr) -> None:
+def advance(calls: tl.tensor) -> None:
+    """Runs in the launch before the draws, so that all their programs read the same count."""
+    tl.atomic_add(calls, 1, sem="relaxed")
+
+
+@kernel
+def weigh_chunks(x: tl.tensor, masses: tl.tensor, calls: tl.tensor, length: tl.tensor, LOGITS: tl.constexpr) -> None:
     """The logarithm of the total weight of each chunk of each row."""
     program, chunks = tl.program_id(0).to(tl.int64), (length + CHUNK - 1) // CHUNK
-    columns = (program % chunks * CHUNK + tl.arange(0, CHUNK))[None, :]
-    weights, scale = _weights(x + program // chunks * length + columns, columns < length, LOGITS)
-    tl.store(masses + program + tl.arange(0, 1), tl.log(tl.sum(weights, 1)) + scale)
+    entries = program % chunks * CHUNK + tl.arange(0, CHUNK)
+    values = tl.load(x + program // chunks * length + entries, entries < length, other=NOTHING)
+    weights, scale = _weights(values.to(tl.float32), LOGITS)
+    tl.store(masses + program, tl.log(tl.sum(weights, 0)) + scale)
+    if calls is not None and program == 0:
+        advance(calls)
 
 
 @kernel
@@ -96,18 +112,19 @@ def draw_indices(
         chunks = (length + CHUNK - 1) // CHUNK
         chunk, whole = _choose_chunk(masses + row * chunks, chunks, key, draw, inside)
         start = chunk * CHUNK
-    lanes = tl.arange(0, BLOCK)[None, :]
-    columns = start[:, None] + lanes
-    weights, scale = _weights(x + row[:, None] * length + columns, inside[:, None] & (columns < length), LOGITS)
-    total = tl.sum(weights, 1)
+    lanes = tl.arange(0, BLOCK)[:, None]
+    mask = inside & (lanes < tl.minimum(length - start, BLOCK).to(tl.int32))
+    values = tl.load(x + (row * length + start) + lanes, mask, other=NOTHING).to(tl.float32)
+    weights, scale = _weights(_column_per_thread(values) if BLOCK <= SHORT else values, LOGITS)
+    total = tl.sum(weights, 0)
     # The last entry with weight that begins at or before the target: rounding can never select one without.
-    begun = (tl.cumsum(weights, 1) - weights <= (tl.rand(key, draw) * total)[:, None]) & (weights > 0)
-    index = tl.max(tl.where(begun, lanes, 0), 1)
+    begun = (tl.cumsum(weights, 0) - weights <= tl.rand(key, draw) * total) & (weights > 0)
+    index = tl.max(tl.where(begun, lanes, 0), 0)
     tl.store(results[0] + draw, start + index, inside)
     if len(results) > 1:
         if masses is None:
             whole = tl.log(total) + scale
-        weight = tl.sum(tl.where(lanes == index[:, None], weights, 0.0), 1)
+        weight = tl.sum(tl.where(lanes == index, weights, 0.0), 0)
         tl.store(results[1] + draw, whole - scale - tl.log(weight), inside)
 
 
@@ -151,20 +168,20 @@ class Random(Plugin):
     def launch(self, run: Launcher, x: Buffer) -> None:
         rows, length, count = product(x.shape[:-1]), x.shape[-1], run.outputs[0].size
         calls = None if self.draws == "repeat" else run.state(int64, 1)
-        if calls:  # in a launch of its own, so that all programs read the same count
-            run(advance, 1, calls, num_warps=1)
         seed = (self.seed % 2**32 - 2**31) << 32  # calls are counted in the low half
         settings = (seed, self.draws == "fresh", self.sample_size or 1, bool(self.logits))
 
         def draw(masses: Buffer | None, block: int, when: Dim) -> None:
-            draws = min(1024 // block, 128)
+            draws, warps = (64, 2) if block <= SHORT else (1, 4 if masses else 1)
             arguments = (x, masses, calls, tuple(run.outputs), count, length, *settings, draws, block)
-            run(draw_indices, cdiv(count, draws), *arguments, when=when)
+            run(draw_indices, cdiv(count, draws), *arguments, when=when, num_warps=warps)
 
         block = SHORT if isinstance(length, Size) else min(1 << (length - 1).bit_length(), CHUNK)
+        if calls:
+            run(advance, 1, calls, when=length <= block, num_warps=1)
         draw(None, block, length <= block)
         masses = run.workspace(float32, rows * cdiv(length, CHUNK))
-        run(weigh_chunks, masses.size, x, masses, length, bool(self.logits), when=length > block, num_warps=2)
+        run(weigh_chunks, masses.size, x, masses, calls, length, bool(self.logits), when=length > block, num_warps=2)
         draw(masses, CHUNK, length > block)
 
     def reference(self, x: np.ndarray) -> list[np.ndarray]:

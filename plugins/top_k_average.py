@@ -49,7 +49,7 @@ def average(
 class TopKAverage(Plugin):
     """The means of the k greatest values of each row, for several k.
 
-    `x` is [B, C, H, W], in float32, float16 or bfloat16. `rows` [B] and `cols` [B] are the valid lengths in each sample,
+    `x` is [B, C, H, W], in float32, float16 or bfloat16. `rows` [B] and `cols` [B] are each sample's valid lengths,
     and `ks` [K] lists the k; these are int32 or int64. With `x` and `ks` as the only inputs, all of `x` is valid.
 
     `y` is [B, H, C*K]: `y[b, h, c*K + j]` is the sum of the `ks[j]` greatest of `x[b, c, h, :cols[b]]`, or of all if

@@ -1,3 +1,5 @@
+from functools import partial
+
 import torch
 
 from .. import Between, Case, Data, benchmark, plugin_class
@@ -14,7 +16,10 @@ from .. import Between, Case, Data, benchmark, plugin_class
 )
 def sort(data: Data, shape: tuple[int, int], dtype: torch.dtype) -> Case:
     keys = data.normal(*shape, dtype=dtype)
-    return Case(plugin_class("SortPlugin")(), [keys], lambda keys: keys.sort(stable=True), dynamic={0: [0, 1]})
+    compile = {} if shape[1] <= 512 else None  # Inductor has a kernel for short rows, and otherwise calls torch.sort
+    return Case(
+        plugin_class("SortPlugin")(), [keys], partial(torch.sort, stable=True), dynamic={0: [0, 1]}, compile=compile
+    )
 
 
 @benchmark(
