@@ -25,3 +25,9 @@ def gather(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
 @kernel
 def scatter(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     tl.store(flat(pointers, pointers), flat(values, pointers), flat(mask, pointers))
+
+
+@kernel
+def prefetch(pointers: tl.tensor) -> None:
+    """Bring addresses into the L2 cache. Nothing waits for the values, and only `volatile` keeps the loads."""
+    tl.load(flat(pointers, pointers), volatile=True)

@@ -26,7 +26,7 @@ from onnx2trtplug.sdk import (
 )
 
 from ._gather import gather, scatter
-from ._shapes import Pair, Positive, differ
+from ._shapes import Pair, Positive, differ, require_same, tile_length
 
 TAPS = 4
 LOWEST = float(np.finfo(np.float32).min)
@@ -36,24 +36,21 @@ LOWEST = float(np.finfo(np.float32).min)
 def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr) -> Any:
     """This program's box on its map, the planes that it reads, and the bins that it writes."""
     rois, maps, y = tensors
-    boxes, batch, channels, heights, widths = sizes
+    boxes, batch, channels, share, heights, widths = sizes
     SCALES: tl.constexpr = LEVELS[0]
     FINEST: tl.constexpr = LEVELS[1]
     MARGIN: tl.constexpr = LEVELS[2]
     GROWTH: tl.constexpr = LEVELS[3]
     ROWS: tl.constexpr = TILE[0]
     COLUMNS: tl.constexpr = TILE[1]
-    CHANNELS: tl.constexpr = TILE[2]
     TILE_ROWS: tl.constexpr = TILE[3]
     TILE_COLUMNS: tl.constexpr = TILE[4]
     ACROSS: tl.constexpr = (COLUMNS + TILE_COLUMNS - 1) // TILE_COLUMNS
     PARTS: tl.constexpr = ACROSS * ((ROWS + TILE_ROWS - 1) // TILE_ROWS)
 
     part, rest, boxes = tl.program_id(0) % PARTS, tl.program_id(0) // PARTS, tl.cast(boxes, tl.int32)
-    box, first_channel = (rest % boxes).to(tl.int64), (rest // boxes).to(tl.int64) * CHANNELS
-    channel = tl.arange(0, CHANNELS)[:, None].to(tl.int64)
-    if TILE[5]:  # the last channel is pooled several times, which spares every access a mask
-        channel = tl.minimum(channel, channels - 1 - first_channel)
+    box, first_channel = (rest % boxes).to(tl.int64), (rest // boxes).to(tl.int64) * share
+    count = tl.minimum(channels - first_channel, share).to(tl.int32)
 
     image = tl.load(rois + box * 5).to(tl.float32)
     left, top = tl.load(rois + box * 5 + 1).to(tl.float32), tl.load(rois + box * 5 + 2).to(tl.float32)
@@ -74,21 +71,30 @@ def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr) -
     finite = (tl.abs(left) + tl.abs(top) + tl.abs(right) + tl.abs(bottom)) * scale <= -LOWEST
     readable = finite & (image > -1) & (image < batch) & (area > 0)
     x += (tl.where(readable, image, 0.0).to(tl.int64) * channels + first_channel) * area
-    y += ((box * channels + first_channel) + channel) * (ROWS * COLUMNS)
-    corners = (left, top, right, bottom, scale)
-    bins = (box, y, part // ACROSS * TILE_ROWS, part % ACROSS * TILE_COLUMNS)
-    return corners, (x, channel * area, height, width, readable), bins
+    y += (box * channels + first_channel) * (ROWS * COLUMNS)
+    bins = (box, y, count, part // ACROSS * TILE_ROWS, part % ACROSS * TILE_COLUMNS)
+    return (left, top, right, bottom, scale), (x, area, height, width, readable), bins
 
 
 @kernel
-def read(planes: Any, row: tl.tensor, column: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    return gather(planes[0] + (row.to(tl.int64) * planes[3] + column) + planes[1], mask).to(tl.float32)
+def bins_of(bins: Any, TILE: tl.constexpr, LANES: tl.constexpr) -> Any:
+    """For LANES lanes to a bin: each lane's number, row and column, and whether there is such a bin."""
+    lane = tl.arange(0, TILE[3] * TILE[4] * LANES)[None, :]
+    row, column = bins[3] + lane // LANES // TILE[4], bins[4] + lane // LANES % TILE[4]
+    return lane, row, column, (row < TILE[0]) & (column < TILE[1])
 
 
 @kernel
-def pairs(lanes: tl.tensor) -> Any:
-    """The even lanes and the odd ones."""
-    return tl.split(tl.reshape(lanes, (lanes.shape[0], lanes.shape[1] // 2, 2)))
+def channels_from(first: tl.tensor, bins: Any, TILE: tl.constexpr) -> tl.tensor:
+    channel = first.to(tl.int64) + tl.arange(0, TILE[2])[:, None]
+    if TILE[5]:  # to pool the last channel several times spares every access a mask
+        channel = tl.minimum(channel, bins[2] - 1)
+    return channel
+
+
+@kernel
+def read(planes: Any, channel: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    return gather(planes[0] + (row.to(tl.int64) * planes[3] + column) + channel * planes[1], mask).to(tl.float32)
 
 
 @kernel
@@ -102,9 +108,9 @@ def fold_taps(lanes: tl.tensor, LARGEST: tl.constexpr, SPLIT: tl.constexpr) -> t
 
 
 @kernel
-def write(bins: Any, row: tl.tensor, values: tl.tensor, COLUMNS: tl.constexpr) -> None:
-    column = bins[3] + tl.arange(0, values.shape[1])[None, :]
-    scatter(bins[1] + (row.to(tl.int64) * COLUMNS + column), values, column < COLUMNS)
+def write(bins: Any, channel: tl.tensor, values: tl.tensor, TILE: tl.constexpr) -> None:
+    _, row, column, exists = bins_of(bins, TILE, 1)
+    scatter(bins[1] + (row * TILE[1] + column) + channel * (TILE[0] * TILE[1]), values, exists)
 
 
 class Levels(NamedTuple):
@@ -160,13 +166,16 @@ def launch_pooling(
     (y,) = run.outputs
     boxes, channels, rows, columns = y.shape
     batch = maps[0].shape[0]
-    warps = 1
-    tile_columns = min(8, 1 << (int(columns) - 1).bit_length())
-    tile_channels = 8 * 8 // tile_columns * warps
-    tile_rows = 7
-    tile = (rows, columns, tile_channels, tile_rows, tile_columns, known_divisor(channels) % tile_channels != 0, 0)
-    sizes = (boxes, batch, channels, [x.shape[2] for x in maps], [x.shape[3] for x in maps])
-    programs = boxes * cdiv(channels, tile_channels) * cdiv(rows, tile_rows) * cdiv(columns, tile_columns)
+    for x in maps[1:]:
+        require_same(run, x.shape[:2], maps[0].shape[:2], "the maps must agree in batch size and channels")
+    tile_rows, tile_columns = tile_length(rows, 8), tile_length(columns, 8)
+    warps = max(tile_rows * tile_columns * TAPS // 32, 1)
+    tile_channels = 8
+    share = tile_channels * 4
+    ragged = known_divisor(channels) % tile_channels != 0
+    tile = (rows, columns, tile_channels, tile_rows, tile_columns, ragged, 1)
+    sizes = (boxes, batch, channels, share, [x.shape[2] for x in maps], [x.shape[3] for x in maps])
+    programs = boxes * cdiv(channels, share) * cdiv(rows, tile_rows) * cdiv(columns, tile_columns)
     run(pool, programs, (rois, tuple(maps), y), sizes, levels, tile, *arguments, num_warps=warps)
 
 

@@ -9,7 +9,7 @@ from onnx2trtplug.sdk import kernel, tl
 
 from ._bilinear import clamp_index, interpolate, neighbours
 from ._gather import gather
-from ._roi import LOWEST, TAPS, Levels, fold_taps, locate, placed_boxes, read, write
+from ._roi import LOWEST, TAPS, Levels, bins_of, channels_from, fold_taps, locate, placed_boxes, read, write
 
 
 class Sampling(NamedTuple):
@@ -63,18 +63,18 @@ def align_boxes(
     step_x, step_y = bin_width / across, bin_height / down
     share = 1.0 if LARGEST else 1 / tl.where(across * down > 1, across * down, 1.0)
 
-    lane = tl.arange(0, TILE[4] * TAPS)[None, :]
-    column = tl.minimum(bins[3] + lane // TAPS, COLUMNS - 1)
-    for row in range(bins[2], tl.minimum(bins[2] + TILE[3], ROWS)):
-        start_x, start_y = left + column * bin_width, top + row * bin_height + tl.zeros((1, 1), tl.float32)
-        if offsets is not None:
-            offset = offsets + (bins[0] * 2 * ROWS + row) * COLUMNS + column
-            start_x += SAMPLING[4] * box_width * gather(offset, None).to(tl.float32)
-            start_y += SAMPLING[4] * box_height * gather(offset + ROWS * COLUMNS, None).to(tl.float32)
-        first_x, taken_x = within_reach(start_x, step_x, across, width, SAMPLING[0])
-        first_y, taken_y = within_reach(start_y, step_y, down, height, SAMPLING[0])
+    lane, row, column, is_bin = bins_of(bins, TILE, TAPS)
+    start_x, start_y = left + column * bin_width, top + row * bin_height
+    if offsets is not None:
+        offset = offsets + (bins[0] * 2 * ROWS + row) * COLUMNS + column
+        start_x += SAMPLING[4] * box_width * gather(offset, is_bin).to(tl.float32)
+        start_y += SAMPLING[4] * box_height * gather(offset + ROWS * COLUMNS, is_bin).to(tl.float32)
+    first_x, taken_x = within_reach(start_x, step_x, across, width, SAMPLING[0])
+    first_y, taken_y = within_reach(start_y, step_y, down, height, SAMPLING[0])
 
-        result = tl.full((TILE[2], TILE[4] * TAPS), LOWEST if LARGEST else 0.0, tl.float32)
+    for first in range(0, bins[2], TILE[2]):
+        channel = channels_from(first, bins, TILE)
+        result = tl.full((TILE[2], lane.shape[1]), LOWEST if LARGEST else 0.0, tl.float32)
         for pair_y in range(0, taken_y, 2):
             for pair_x in range(0, taken_x, 2):
                 sample_x = first_x + (pair_x + lane // 2 % 2)
@@ -86,8 +86,9 @@ def align_boxes(
                     y = start_y + (sample_y + 0.5) * step_y
                     north, south, southward = neighbours(y, height)
                     exists = (sample_x < across) & (sample_y < down)
-                    inside = exists & readable & (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
-                    above, below = read(planes, north, tap, inside), read(planes, south, tap, inside)
+                    inside = exists & is_bin & readable & (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
+                    above = read(planes, channel, north, tap, inside)
+                    below = read(planes, channel, south, tap, inside)
                     if LARGEST:
                         values = add_sides(above * ((1 - southward) * weight) + below * (southward * weight))
                         result = tl.where(exists & (values > result), values, result)
@@ -95,7 +96,7 @@ def align_boxes(
                         result += above * ((1 - southward) * weight * share)
                         result += below * (southward * weight * share)
         result = fold_taps(result, LARGEST, TILE[6])
-        write(bins, row, tl.where(result == LOWEST, 0.0, result) if LARGEST else result, COLUMNS)
+        write(bins, channel, tl.where(result == LOWEST, 0.0, result) if LARGEST else result, TILE)
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BeforeValidator
 
-from onnx2trtplug.sdk import Dim, Field, is_static
+from onnx2trtplug.sdk import Dim, Field, Launcher, is_static
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -17,3 +17,14 @@ Pair = Annotated[tuple[Count, Count], BeforeValidator(lambda value: np.broadcast
 def differ(shape: Sequence[Dim], other: Sequence[Dim]) -> bool:
     """Whether two shapes are known to differ. Exporters often give one dynamic size several names."""
     return any(is_static(left, right) and left != right for left, right in zip(shape, other, strict=True))
+
+
+def require_same(run: Launcher, shape: Sequence[Dim], other: Sequence[Dim], reason: str) -> None:
+    """Fail the calls in which sizes differ that `differ` had to let pass."""
+    for left, right in zip(shape, other, strict=True):
+        run.require((left <= right) & (right <= left), reason)
+
+
+def tile_length(size: Dim, most: int) -> int:
+    """The least power of two that covers `size`, up to `most`."""
+    return min(1 << max(size - 1, 0).bit_length(), most) if isinstance(size, int) else most

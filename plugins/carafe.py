@@ -6,6 +6,7 @@ import numpy as np
 
 from onnx2trtplug.sdk import FLOATS, Buffer, Field, Launcher, Plugin, Spec, cdiv, kernel, require, tl
 
+from ._gather import prefetch
 from ._shapes import differ
 
 
@@ -25,34 +26,43 @@ def reassemble(
     channels: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
+    share: tl.tensor,
     SIDE: tl.constexpr,
     SCALE: tl.constexpr,
     GROUPS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    CHANNELS: tl.constexpr,
     BLOCK: tl.constexpr,
     AHEAD: tl.constexpr,
+    FETCH: tl.constexpr,
 ) -> None:
     """A thread makes a patch of ROWS x COLUMNS outputs that share a window of `x`, for CHANNELS channels of a group.
 
     Its masks are the same for all those channels and stay in registers, so that each load feeds several
     multiplications.
     """
-    height, width = tl.cast(height, tl.int64), tl.cast(width, tl.int64)
-    area, across = height * width * (SCALE * SCALE), width * (SCALE // COLUMNS)
-    patches, group_size = area // (ROWS * COLUMNS), tl.cdiv(channels, GROUPS)
-    blocks, runs = tl.cdiv(patches, BLOCK), tl.cdiv(group_size, CHANNELS)
+    channels, height, width = tl.cast(channels, tl.int32), tl.cast(height, tl.int32), tl.cast(width, tl.int32)
+    plane, across = (height * width).to(tl.int64), width * (SCALE // COLUMNS)
+    area, patches, group_size = plane * (SCALE * SCALE), height * (SCALE // ROWS) * across, tl.cdiv(channels, GROUPS)
+    share = tl.cast(share, tl.int32)
+    blocks, runs = tl.cdiv(patches, BLOCK), tl.cdiv(group_size, share)
     block, rest = tl.program_id(0) % blocks, tl.program_id(0) // blocks
-    image, group = rest // runs // GROUPS, rest // runs % GROUPS
-    first = group * group_size + rest % runs * CHANNELS
-    count = tl.minimum(tl.minimum((group + 1) * group_size, channels) - first, CHANNELS).to(tl.int32)
+    image, group = (rest // runs // GROUPS).to(tl.int64), rest // runs % GROUPS
+    first = group * group_size + rest % runs * share
+    count = tl.minimum(tl.minimum((group + 1) * group_size, channels) - first, share)
 
     patch = block * BLOCK + tl.arange(0, BLOCK)[:, None]
     exists = patch < patches
     top, left = patch // across * ROWS, patch % across * COLUMNS
     row, column = top // SCALE - SIDE // 2, left // SCALE - SIDE // 2
     outputs = top * (width * SCALE) + left + tl.arange(0, COLUMNS)[None, :]
+
+    x += (image * channels + first) * plane
+    if FETCH and count > 0:
+        # The block's pixels in each channel, a sector apart. The blocks beside it fetch the rest of its windows.
+        spots = block * BLOCK + tl.arange(0, BLOCK // 8)[None, :] * 8
+        spots = tl.minimum(spots // across * ROWS // SCALE, height - 1) * width + spots % across * COLUMNS // SCALE
+        prefetch(x + spots + tl.minimum(tl.arange(0, FETCH)[:, None], count - 1) * plane)
 
     masks += (image * GROUPS + group) * (SIDE * SIDE) * area + outputs
     # A mask for each tap would not fit the predicate registers. Lines outside the image repeat its edge, with no weight.
@@ -65,7 +75,6 @@ def reassemble(
         for line in tl.static_range(ROWS):
             weights += (tl.load(masks + tap * area + line * width * SCALE, counts, 0.0).to(tl.float32),)
 
-    x += (image * channels + first) * height * width
     y += (image * channels + first) * area + outputs
     if count > 0:
         if AHEAD:
@@ -73,11 +82,11 @@ def reassemble(
         for channel in range(count):
             if AHEAD:
                 window = coming
-                x += tl.where(channel + 1 < count, height * width, 0)
+                x += tl.where(channel + 1 < count, plane, 0)
                 coming = load_window(x, lines, inside, SIDE)
             else:
                 window = load_window(x, lines, inside, SIDE)
-                x += height * width
+                x += plane
             for line in tl.static_range(ROWS):
                 total = tl.zeros((BLOCK, COLUMNS), tl.float32)
                 for tap in tl.static_range(SIDE * SIDE):
@@ -122,8 +131,23 @@ class Carafe(Plugin):
         warps, together = 4, 32
         blocks = cdiv(y.shape[2] * y.shape[3] // (rows * columns), 32 * warps)
         programs = batch * groups * cdiv(cdiv(channels, groups), together) * blocks
-        tile = (rows, columns, together, 32 * warps, 1)
-        run(reassemble, programs, x, masks, y, channels, height, width, side, scale, groups, *tile, num_warps=warps)
+        tile = (rows, columns, 32 * warps, 1, 1 * together)
+        run(
+            reassemble,
+            programs,
+            x,
+            masks,
+            y,
+            channels,
+            height,
+            width,
+            together,
+            side,
+            scale,
+            groups,
+            *tile,
+            num_warps=warps,
+        )
 
     def reference(self, x: np.ndarray, masks: np.ndarray) -> np.ndarray:
         side, scale = self.up_kernel, self.scale_factor

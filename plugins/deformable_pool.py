@@ -6,7 +6,7 @@ from onnx2trtplug.sdk import FLOATS, Buffer, Field, Launcher, Plugin, Spec, requ
 
 from ._roi import Levels, launch_pooling, pooled_spec, sample_boxes
 from ._roi_align import Sampling, align_boxes, aligned_boxes
-from ._shapes import Pair, Positive, differ
+from ._shapes import Pair, Positive, differ, require_same
 
 
 class DeformablePool(Plugin):
@@ -38,6 +38,10 @@ class DeformablePool(Plugin):
 
     def launch(self, run: Launcher, x: Buffer, rois: Buffer, offset: Buffer | None = None) -> None:
         offset = offset if offset and offset.size != 0 else None
+        if offset:
+            require_same(
+                run, offset.shape, [rois.shape[0], 2, *self.out_size], "offset must have two numbers for each bin"
+            )
         launch_pooling(run, align_boxes, rois, [x], Levels((self.spatial_scale,)), self._sampling(), offset)
 
     def reference(self, x: np.ndarray, rois: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:

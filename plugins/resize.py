@@ -4,10 +4,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from onnx2trtplug.sdk import FLOATS, Buffer, Field, Launcher, Plugin, Spec, cdiv, kernel, product, require, tl
+from onnx2trtplug.sdk import (
+    FLOATS,
+    Buffer,
+    Field,
+    Launcher,
+    Plugin,
+    Spec,
+    cdiv,
+    kernel,
+    known_divisor,
+    product,
+    require,
+    tl,
+)
 
 from ._bilinear import interpolate, neighbours
-from ._gather import gather, scatter
+from ._gather import gather, prefetch
 
 
 @kernel
@@ -40,19 +53,33 @@ def resize(
     PLANES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    SPREAD: tl.constexpr,
+    RAGGED: tl.constexpr,
+    FETCH: tl.constexpr,
 ) -> None:
     """A program walks down a strip of some planes. It resizes each line of `x` once, for all the rows that need it."""
     across, down = tl.cast(tl.cdiv(columns, COLUMNS), tl.int32), tl.cast(tl.cdiv(rows, ROWS), tl.int32)
     column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     top = tl.program_id(0) // across % down * ROWS
     first = (tl.program_id(0) // across // down).to(tl.int64) * PLANES
-    plane = tl.minimum(tl.arange(0, PLANES)[:, None], planes - 1 - first)
+    plane = tl.arange(0, PLANES)[:, None].to(tl.int64)
+    if RAGGED:  # to resize the last plane several times spares every access a mask
+        plane = tl.minimum(plane, planes - 1 - first)
     x += first * height * width
     taps = sources(column, width, columns, CORNERS)
     y += (first + plane) * rows * columns + column
     plane *= height * width
 
+    if FETCH:
+        _, lines, _ = sources(
+            top + tl.arange(0, FETCH)[None, :, None] * (ROWS // FETCH) + (ROWS // FETCH - 1), height, rows, CORNERS
+        )
+        spots, _, _ = sources(
+            tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS // 32)[None, None, :] * 32 + 16,
+            width,
+            columns,
+            CORNERS,
+        )
+        prefetch(x + plane[:, :, None] + lines.to(tl.int64) * width + spots)
     above, below = tl.zeros((PLANES, COLUMNS), tl.float32), tl.zeros((PLANES, COLUMNS), tl.float32)
     line_above, line_below = -1, -1
     for row in range(top, tl.minimum(top + ROWS, tl.cast(rows, tl.int32))):
@@ -64,10 +91,7 @@ def resize(
             above = tl.where(north == line_above, above, below)
             below = resize_line(x, plane, south.to(tl.int64) * width, taps)
         line_above, line_below = north, south
-        if SPREAD:
-            scatter(y + row.to(tl.int64) * columns, above * (1 - southward) + below * southward, column < columns)
-        else:
-            tl.store(y + row.to(tl.int64) * columns, above * (1 - southward) + below * southward, column < columns)
+        tl.store(y + row.to(tl.int64) * columns, above * (1 - southward) + below * southward, column < columns)
 
 
 class Resize(Plugin):
@@ -99,7 +123,19 @@ class Resize(Plugin):
         tile = 4, 8, 256
         programs = cdiv(planes, tile[0]) * cdiv(rows, tile[1]) * cdiv(columns, tile[2])
         sizes = (planes, *x.shape[-2:], rows, columns)
-        run(resize, programs, x, run.outputs[0], *sizes, self.align_corners, *tile, 0, when=x.size > 0, num_warps=4)
+        run(
+            resize,
+            programs,
+            x,
+            run.outputs[0],
+            *sizes,
+            self.align_corners,
+            *tile,
+            known_divisor(planes) % tile[0] != 0,
+            0,
+            when=x.size > 0,
+            num_warps=4,
+        )
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         for axis, resized in zip((-2, -1), self._size(x.shape), strict=True):

@@ -7,7 +7,19 @@ import numpy as np
 from onnx2trtplug.sdk import Buffer, Field, Launcher, kernel, tl
 
 from ._bilinear import clamp_index
-from ._roi import LOWEST, TAPS, PyramidPooling, fold_taps, launch_pooling, locate, placed_boxes, read, write
+from ._roi import (
+    LOWEST,
+    TAPS,
+    PyramidPooling,
+    bins_of,
+    channels_from,
+    fold_taps,
+    launch_pooling,
+    locate,
+    placed_boxes,
+    read,
+    write,
+)
 
 
 @kernel
@@ -47,22 +59,22 @@ def pool_boxes(
     top, box_height = extent(corners[1], corners[3], corners[4], ROUNDED)
     exists = planes[4] & ((box_width >= 1e-5) | (box_height >= 1e-5))
 
-    lane = tl.arange(0, TILE[4] * TAPS)[None, :]
-    column = tl.minimum(bins[3] + lane // TAPS, COLUMNS - 1)
+    lane, row, column, is_bin = bins_of(bins, TILE, TAPS)
     west, east = bin_edges(column, left, box_width, planes[3], COLUMNS, ROUNDED)
-    widest = tl.where(exists, tl.max(east - west), 0)
-    for row in range(bins[2], tl.minimum(bins[2] + TILE[3], ROWS)):
-        north, south = bin_edges(row, top, box_height, planes[2], ROWS, ROUNDED)
-        result = tl.full((TILE[2], TILE[4] * TAPS), LOWEST, tl.float32)
-        for line in range(north, south, DEPTH):
-            for shift in range(0, widest, TAPS):
-                # To read a pixel twice changes no maximum, and costs less than a mask.
-                tap = tl.maximum(tl.minimum(west + shift + lane % TAPS, east - 1), 0)
+    north, south = bin_edges(row, top, box_height, planes[2], ROWS, ROUNDED)
+    filled = exists & is_bin & (west < east) & (north < south)
+    widest, tallest = tl.max(tl.where(filled, east - west, 0)), tl.max(tl.where(filled, south - north, 0))
+    for first in range(0, bins[2], TILE[2]):
+        channel = channels_from(first, bins, TILE)
+        result = tl.full((TILE[2], lane.shape[1]), LOWEST, tl.float32)
+        for shift in range(0, widest, TAPS):
+            # To read a pixel twice changes no maximum, and costs less than a mask.
+            tap = tl.where(filled, tl.minimum(west + shift + lane % TAPS, east - 1), 0)
+            for line in range(0, tallest, DEPTH):
                 for below in tl.static_range(DEPTH):
-                    values = read(planes, tl.minimum(line + below, south - 1), tap, None)
-                    result = tl.maximum(result, values)
-        result = tl.where(exists & (west < east) & (north < south), result, 0.0)
-        write(bins, row, fold_taps(result, True, TILE[6]), COLUMNS)
+                    at = tl.maximum(tl.minimum(north + line + below, south - 1), 0)
+                    result = tl.maximum(result, read(planes, channel, at, tap, None))
+        write(bins, channel, fold_taps(tl.where(filled, result, 0.0), True, TILE[6]), TILE)
 
 
 class RoiPool(PyramidPooling):
@@ -84,7 +96,7 @@ class RoiPool(PyramidPooling):
     )
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
-        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, 4)
+        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, 2)
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
         result = np.zeros((len(rois), maps[0].shape[1], *self.out_size), np.float32)

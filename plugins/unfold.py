@@ -18,59 +18,98 @@ from onnx2trtplug.sdk import (
     int8,
     is_static,
     kernel,
+    known_divisor,
     maximum,
+    minimum,
     require,
     static,
     tl,
 )
 
-from ._gather import gather, scatter
-from ._shapes import Pair
+from ._shapes import Pair, tile_length
+
+
+@kernel
+def divide(number: tl.tensor, divisor: Any) -> Any:
+    """The quotient and the remainder. A divisor that is known only at run time may come with its reciprocal."""
+    size = tl.cast(divisor[0], number.dtype)
+    if len(divisor) == 1:
+        return number // size, number % size
+    else:  # noqa: RET505  (Triton would compile what follows a return)
+        quotient = tl.umulhi(number, divisor[1].to(tl.uint32))
+        rest = number - quotient * size
+        return quotient + (rest >= size).to(tl.uint32), tl.minimum(rest, rest - size)
+
+
+@kernel
+def locate_line(line: tl.tensor, sizes: Any, WINDOW: tl.constexpr) -> Any:
+    """For a line of windows at one tap: where its row of `x` starts, the tap's column, and whether the row is there."""
+    _, height, width, down, _ = sizes
+    matrix_row, window_row = divide(line, down)
+    plane, tap = matrix_row // (WINDOW[0] * WINDOW[1]), (matrix_row % (WINDOW[0] * WINDOW[1])).to(tl.uint32)
+    row = window_row.to(tl.uint32) * WINDOW[6] + tap // WINDOW[1] * WINDOW[2] - WINDOW[4]
+    start = (plane * tl.cast(height, line.dtype) + row) * tl.cast(width, line.dtype)
+    # As unsigned numbers, the rows before the first lie beyond the last.
+    there = row < tl.cast(height, tl.uint32)
+    return start, (tap % WINDOW[1]).to(tl.int32) * WINDOW[3] - WINDOW[5], there
+
+
+@kernel
+def read_runs(
+    sources: Any, insides: Any, shift: tl.tensor, exist: tl.tensor, STRIDE: tl.constexpr, RUN: tl.constexpr
+) -> tl.tensor:
+    runs = tl.zeros((sources[0].shape[0], RUN), sources[0].dtype.element_ty)
+    for at in tl.static_range(RUN):
+        value = tl.load(sources[0] + shift + at * STRIDE, insides[0] & exist & (1 << at) != 0, 0)
+        if len(sources) > 1 and at > 0:
+            value = tl.load(sources[1] + shift + at * STRIDE, insides[1] & exist & (1 << at) != 0, value)
+        runs = tl.where(tl.arange(0, RUN)[None, :] == at, value[:, None], runs)
+    return tl.reshape(runs, (runs.numel // 8, 8))
 
 
 @kernel
 def unfold(
     x: tl.tensor,
     y: tl.tensor,
-    rows: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
-    KERNEL: tl.constexpr,
-    DILATION: tl.constexpr,
-    PADDING: tl.constexpr,
-    STRIDE: tl.constexpr,
-    INDEX: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    SPREAD: tl.constexpr,
+    count: tl.tensor,
+    period: Any,
+    sizes: Any,
+    WINDOW: tl.constexpr,
+    WIDE: tl.constexpr,
+    SPANS: tl.constexpr,
+    RUN: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
-    """The output is a matrix with a row for each plane and tap, and a column for each window.
+    """A thread writes an aligned run of the output, whatever the sizes. If SPANS, a run may reach into the next line."""
+    INDEX: tl.constexpr = tl.uint64 if WIDE else tl.uint32
+    STRIDE: tl.constexpr = WINDOW[7]
+    start = tl.program_id(0).to(tl.int64) * (BLOCK * RUN)
+    width, across = tl.cast(sizes[2], tl.int32), tl.cast(sizes[4][0], tl.int32)
+    line, window = divide(start.to(INDEX) + (tl.arange(0, BLOCK) * RUN).to(INDEX), sizes[4])
+    window = window.to(tl.int32)
 
-    The source of an element is the sum of a part that its row decides and one that its column does.
-    """
-    across = tl.cast(across, INDEX)
-    columns = tl.cast(down, INDEX) * across
-    blocks = tl.cdiv(columns, COLUMNS).to(tl.int32)
-    row = (tl.program_id(0) // blocks).to(INDEX) * ROWS + tl.arange(0, ROWS)[:, None]
-    column = (tl.program_id(0) % blocks).to(INDEX) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    exists = (row < rows) & (column < columns)
+    sources, insides = (), ()
+    for part in tl.static_range(1 + SPANS):
+        offset, column, there = locate_line(line + part, sizes, WINDOW)
+        column += (window - part * across) * STRIDE
+        sources += (x + offset.to(tl.int64) + column,)
+        if RUN == 1:
+            insides += ((there & (column >= 0) & (column < width)).to(tl.int32),)
+        else:
+            low = tl.maximum(tl.maximum(STRIDE - 1 - column, 0) // STRIDE, part * across - window)
+            high = tl.minimum(tl.maximum(STRIDE - 1 + width - column, 0) // STRIDE, (part + 1) * across - window)
+            insides += (tl.where(there, (1 << tl.minimum(high, RUN)) - 1, 0) & (-1 << tl.minimum(low, RUN)),)
 
-    plane = row // (KERNEL[0] * KERNEL[1])
-    tap_y = (row // KERNEL[1] % KERNEL[0]).to(tl.int32) * DILATION[0] - PADDING[0]
-    tap_x = (row % KERNEL[1]).to(tl.int32) * DILATION[1] - PADDING[1]
-    top, left = (column // across).to(tl.int32) * STRIDE[0], (column % across).to(tl.int32) * STRIDE[1]
-    # As unsigned numbers, those before the start lie beyond the end.
-    inside = (top + tap_y).to(tl.uint32) < tl.cast(height, tl.uint32)
-    inside &= (left + tap_x).to(tl.uint32) < tl.cast(width, tl.uint32)
-    source = x + ((plane * height + tap_y) * width + tap_x) + (top.to(INDEX) * width + left)
-    if SPREAD == 2:
-        scatter(y + row * columns + column, gather(source, exists & inside), exists)
-    elif SPREAD == 1:
-        tl.store(y + row * columns + column, gather(source, exists & inside), exists)
-    else:
-        tl.store(y + row * columns + column, tl.load(source, exists & inside, 0), exists)
+    index = tl.arange(0, BLOCK * RUN // 8)[:, None] * 8 + tl.arange(0, 8)[None, :]
+    shift = tl.zeros((), tl.int64)
+    while start + BLOCK * RUN <= count:
+        tl.store(y + start + index, read_runs(sources, insides, shift, -1, STRIDE, RUN))
+        start, shift = start + period[0], shift + period[1]
+    # A mask that may end anywhere rules out 16-byte stores, so only the last block has one.
+    if start < count:
+        left = (count - start).to(tl.int32)
+        exist = (1 << tl.minimum(tl.maximum(left - tl.arange(0, BLOCK) * RUN, 0), RUN)) - 1
+        tl.store(y + start + index, read_runs(sources, insides, shift, exist, STRIDE, RUN), index < left)
 
 
 class Unfold(Plugin):
@@ -97,13 +136,40 @@ class Unfold(Plugin):
 
     def launch(self, run: Launcher, x: Buffer) -> None:
         (y,) = run.outputs
-        rows, columns = y.shape[0] * y.shape[1], y.shape[2]
-        tile_rows, tile_columns = 8, 256
-        programs = cdiv(rows, tile_rows) * cdiv(columns, tile_columns)
-        index = INDICES[not (is_static(x.size, y.size) and x.size + y.size < 2**30)]
-        sizes = (rows, *x.shape[2:], *self._windows(x.shape))
-        window = (self.kernel_size, self.dilation, self.padding, self.stride)
-        run(unfold, programs, x, y, *sizes, *window, index, tile_rows, tile_columns, 0, num_warps=4)
+        down, across = self._windows(x.shape)
+        window = (*self.kernel_size, *self.dilation, *self.padding, *self.stride)
+        length = 16 // x.dtype.itemsize
+        if is_static(across):
+            length = min(length, tile_length(across + 2, 32) // 2)
+        usual = (maximum(x.size, y.size) < 2**31) & (across + 1 >= length)
+        for wide, length, when in (False, length, usual), (True, 1, 1 - usual):
+            divisors = [
+                (size,) if wide or is_static(size) else (size, (2**32 - 1) // maximum(size, 1))
+                for size in (down, across)
+            ]
+            sizes = (x.shape[0] * x.shape[1], *x.shape[2:], *divisors)
+            spans, block = int(known_divisor(across) % length != 0), 2048 // length
+            folded = cdiv(x.shape[0] * x.shape[1], 16 * 4) * 16
+            period = (
+                folded * (self.kernel_size[0] * self.kernel_size[1]) * down * across,
+                folded * x.shape[2] * x.shape[3],
+            )
+            run(
+                unfold,
+                cdiv(minimum(y.size, period[0]), block * length),
+                x,
+                y,
+                y.size,
+                period,
+                sizes,
+                window,
+                wide,
+                spans,
+                length,
+                block,
+                when=when,
+                num_warps=4,
+            )
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         padded = np.pad(x, [(0, 0), (0, 0), *((each, each) for each in self.padding)])
