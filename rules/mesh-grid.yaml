@@ -47,6 +47,15 @@ examples:
         along_0 = Unsqueeze(a, not_0)  x = Expand(along_0, sizes)
         along_1 = Unsqueeze(b, not_1)  y = Expand(along_1, sizes)
       }
+    - |
+      of_a_map (float[H, W] x) => (float[H, W] first, float[H, W] second)
+      <float zero = {0}, float one = {1}, int64 rows = {0}, int64 columns = {1}, int64[1] front = {0}, int64[1] back = {1}> {
+        sizes = Shape(x)
+        h = Gather(sizes, rows)  height = Cast<to = 1>(h)  a = Range(zero, height, one)
+        w = Gather(sizes, columns)  width = Cast<to = 1>(w)  b = Range(zero, width, one)
+        down = Unsqueeze(a, back)  first = Expand(down, sizes)
+        across = Unsqueeze(b, front)  second = Expand(across, sizes)
+      }
   no_match:
     - |
       both_columns (float[3] a, float[3] b) => (float[3, 3] first, float[3, 3] second)

@@ -91,7 +91,11 @@ class DynamicShapes:
         return [size * count for size, count in zip(_shape(node), self._list(node, "repeats"), strict=True)]
 
     def _of_Range(self, node: Node) -> PartialShape | None:
-        (start,), (limit,), (delta,) = (self._list(node, name) for name in ("start", "limit", "delta"))
+        def whole(bound: Tensor) -> Any:
+            is_whole_float = bound.constant and bound.value.dtype.kind == "f" and bound.value.item().is_integer()
+            return int(bound.value.item()) if is_whole_float else elements(bound).item()
+
+        start, limit, delta = map(whole, filter(None, node.inputs))
         return [cdiv(_at_least_zero(limit - start), delta)] if delta > 0 else None
 
     def _of_Flatten(self, node: Node) -> PartialShape:

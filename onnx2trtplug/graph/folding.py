@@ -46,7 +46,11 @@ def elements(tensor: Tensor) -> np.ndarray:
 def follow(node: Node, opset: int) -> None:
     """Work out the elements of the node's output, if it is a step of shape arithmetic."""
     output = node.outputs[0]
-    if output is None or (node.op not in _OPERATORS and node.op not in READS_ONLY_SHAPE) or not is_few_integers(output):
+    if output is None or (node.op not in _OPERATORS and node.op not in READS_ONLY_SHAPE):
+        return
+    # A Range of floats is given its length so. Arithmetic on floats is not followed.
+    is_size_as_float = node.op == "Cast" and output.dtype == np.float32 and output.shape == () and not output.constant
+    if not is_few_integers(output) and not is_size_as_float:
         return
     with suppress(Unsupported, TypeError, ValueError, IndexError, ZeroDivisionError, OverflowError):
         result = np.asarray(_apply(node, opset, elements), object)
