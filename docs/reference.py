@@ -12,8 +12,8 @@ from onnx2trtplug.sdk.registry import load_plugins
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """# Plugins and rules
 
-`python -m docs.reference` writes this page from `plugins/` and `rules/`. Turn a rule on with `--rule NAME`, and off with
-`--skip-rule NAME`. A model that already holds a node with a plugin's name and fields converts as it is.
+`python -m docs.reference` writes this page from `plugins/` and `rules/`. Turn a rule on with `--rule NAME`, and off
+with `--skip-rule NAME`. A model that already holds a node with a plugin's name and fields converts as it is.
 """
 
 

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .collector import collecting_rarely
 from .options import DEFAULT_PERCENTILE, Method, Options
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+@collecting_rarely()
 def convert(model: PathLike, output: PathLike | None = None, **options: Any) -> Report:
     """Build an engine from an ONNX file. `output` defaults to `model` with the suffix .engine.
 
@@ -28,6 +30,7 @@ def convert(model: PathLike, output: PathLike | None = None, **options: Any) -> 
     return Job(Path(model), None if output is None else Path(output), Options.of(options), build=True).run()
 
 
+@collecting_rarely()
 def rewrite(model: PathLike, output: PathLike, **options: Any) -> Report:
     """Write the model with its plugin nodes in place, as ONNX. This needs no TensorRT."""
     from .job import Job
@@ -52,6 +55,7 @@ def calibrate(
     return calibration.calibrate(*paths, method, percentile, batch_size, Options.of(options))
 
 
+@collecting_rarely()
 def verify(
     model: PathLike,
     inputs: PathLike | None = None,
@@ -71,6 +75,7 @@ def verify(
     )
 
 
+@collecting_rarely()
 def explain(model: PathLike, *, misses: int = 5, **options: Any) -> list[Explanation]:
     """The matches and nearest misses of the rules named by `rule`, or else in `rules`, or else on by default."""
     from .authoring.explaining import explain_model

@@ -91,11 +91,11 @@ def explain_rule(model: Model, rule: Rule, registry: Registry, misses: int = 5) 
             ]
             found = [outcome.miss for outcome in outcomes if outcome.miss]
             if found and not any(outcome.declined or outcome.match for outcome in outcomes):
-                miss = max(found, key=lambda miss: miss.matched)
-                groups.setdefault((-miss.matched, miss.place.line), []).append(miss)
+                miss = max(found, key=lambda miss: miss.progress)
+                groups.setdefault((-miss.progress[0], miss.place.line), []).append(miss)
     for _, group in sorted(groups.items())[:misses]:
-        first, count = group[0], len({miss.node for miss in group})
-        result.misses.append(NearMiss(first.node.label, first.matched, str(first.place), first.reason, count))
+        first, count = max(group, key=lambda miss: miss.progress), len({miss.node for miss in group})
+        result.misses.append(NearMiss(first.node.label, first.progress[0], str(first.place), first.reason, count))
     return result
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -9,6 +11,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
+from ..collector import collecting_rarely
 from ..errors import as_error
 from . import authoring, calibration, conversion, frequencies, inspection
 from .terminal import print_error
@@ -45,7 +48,10 @@ def _program(
     """
 
 
+@collecting_rarely()
 def main() -> None:
+    # Python would otherwise walk every object once more on its way out.
+    atexit.register(gc.freeze)
     # A job that is cancelled cleans up as it does after Ctrl-C.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ..errors import suggest
 from .model import Node, Tensor, decode_attribute
 
 LATEST = onnx.defs.onnx_opset_version()
@@ -66,11 +67,14 @@ def operator_names() -> frozenset[str]:
     return frozenset(found.name for found in onnx.defs.get_all_schemas() if not found.domain)
 
 
-@cache
-def setting_names(op: str) -> frozenset[str]:
-    """The names of the operator's attributes and inputs, in every opset."""
-    known = filter(None, (schema(op, opset) for opset in range(1, LATEST + 1)))
-    return frozenset(name for found in known for name in (*found.attributes, *found.inputs))
+def setting_problem(op: str, name: str) -> str | None:
+    """What to tell the user if the operator has no attribute or input called `name` in any opset."""
+    known: set[str] = set()
+    for found in filter(None, (schema(op, opset) for opset in range(LATEST, 0, -1))):
+        known.update(found.attributes, found.inputs)
+        if name in known:
+            return None
+    return f"{op} has no attribute or input `{name}`.{suggest(name, sorted(known))}"
 
 
 @cache

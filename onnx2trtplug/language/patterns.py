@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -113,9 +112,11 @@ class PatternReader:
         self.operators = 0
         self.lines: dict[str, tuple[list[str], Text, ast.expr]] = {}
         self.uses: Counter[str] = Counter()
+        self._reads: dict[str, set[str]] = {}
         for key, text in match.items():
-            names, tree = syntax.targets(key), self._expand(syntax.parse(text), text, ())
-            self.uses.update(syntax.variables(tree))
+            names, tree = syntax.targets(key), self._expand(syntax.parse(text), text, (), {})
+            self.uses.update(read := syntax.variables(tree))
+            self._reads.update(dict.fromkeys(names, {*read, *(name + syntax.ITEM for name in read)}))
             self.lines.update((name, (names, text, tree)) for name in names if name != "_")
         self.used_later = used_later
         self._built: dict[str, Name | None] = {}
@@ -139,34 +140,39 @@ class PatternReader:
         reached: set[str] = set()
         pending = list(names)
         while pending:
-            read = {
-                form for name in syntax.variables(self.lines[pending.pop()][2]) for form in (name, name + syntax.ITEM)
-            }
-            pending += (fresh := (read & self.lines.keys()) - reached)
+            pending += (fresh := (self._reads[pending.pop()] & self.lines.keys()) - reached)
             reached |= fresh
         return reached
 
-    def _expand(self, tree: ast.expr, text: Text, calling: tuple[str, ...]) -> ast.expr:
-        """Put the bodies of sub-patterns in place of their calls."""
-        reader = self
-
-        class Expander(ast.NodeTransformer):
-            def visit_Call(self, call: ast.Call) -> ast.expr:
-                reader.operators += 1
-                if reader.operators > NODE_LIMIT:
-                    raise text.place.error(f"the pattern has more than the limit of {NODE_LIMIT} operators. Split it.")
-                if (name := syntax.show(call.func)) not in reader.sub_patterns:
-                    self.generic_visit(call)
-                    return call
-                parameters, body = reader.sub_patterns[name]
-                if name in calling or call.keywords or len(call.args) != len(parameters):
+    def _expand(self, tree: Any, text: Text, calling: tuple[str, ...], given: Mapping[str, tuple[Any, int]]) -> Any:
+        """`tree` with the bodies of sub-patterns in place of their calls. `given` has arguments and their sizes."""
+        if isinstance(tree, list):
+            return [self._expand(item, text, calling, given) for item in tree]
+        if isinstance(tree, ast.Name):
+            argument, operators = given.get(tree.id, (tree, 0))
+            self._count(operators, text)
+            return argument
+        if not isinstance(tree, ast.expr | ast.keyword) or isinstance(tree, ast.Constant):
+            return tree
+        if isinstance(tree, ast.Call):
+            self._count(1, text)
+            if (name := getattr(tree.func, "id", "")) in self.sub_patterns:
+                parameters, body = self.sub_patterns[name]
+                if name in calling or tree.keywords or len(tree.args) != len(parameters):
                     raise text.place.error(f"call `{name}` as {name}({', '.join(parameters)}), and not from itself.")
-                arguments = [self.visit(argument) for argument in call.args]
-                filled = _Filler(dict(zip(parameters, arguments, strict=True))).visit(copy.deepcopy(body))
-                return reader._expand(filled, text, (*calling, name))
+                arguments, before = {}, self.operators
+                for parameter, argument in zip(parameters, tree.args, strict=True):
+                    arguments[parameter] = self._expand(argument, text, calling, given), self.operators - before
+                    self.operators = before
+                return self._expand(body, text, (*calling, name), arguments)
+        return type(tree)(
+            **{field: self._expand(value, text, calling, given) for field, value in ast.iter_fields(tree)}
+        )
 
-        expanded: ast.expr = Expander().visit(tree)
-        return expanded
+    def _count(self, operators: int, text: Text) -> None:
+        self.operators += operators
+        if self.operators > NODE_LIMIT:
+            raise text.place.error(f"the pattern has more than the limit of {NODE_LIMIT} operators. Split it.")
 
     def _read(self, tree: ast.expr, text: Text) -> Pattern:
         if name := syntax.variable(tree):
@@ -177,7 +183,7 @@ class PatternReader:
                 return Alternatives(
                     tuple(o for p in options for o in (p.options if isinstance(p, Alternatives) else [p]))
                 )
-            case ast.Call(func=function) if syntax.show(function) not in HELPERS:
+            case ast.Call(func=function) if getattr(function, "id", "") not in HELPERS:
                 return self._operator(tree, text)
         if names := syntax.variables(tree):
             raise text.place.error(
@@ -203,8 +209,8 @@ class PatternReader:
         operands = inputs
         if not domain and (schema := schemas.schema(op)):
             for name, _ in settings:
-                if name not in (known := schemas.setting_names(op)):
-                    raise text.place.error(f"{op} has no attribute or input `{name}`.{suggest(name, known)}")
+                if problem := schemas.setting_problem(op, name):
+                    raise text.place.error(problem)
             if op in ASSOCIATIVE:
                 operands = self._regrouped(op, inputs)
                 if not 2 <= len(operands) <= OPERAND_LIMIT or any(isinstance(operand, Each) for operand in operands):
@@ -244,14 +250,6 @@ class PatternReader:
             else:
                 operands.append(pattern)
         return tuple(operands)
-
-
-class _Filler(ast.NodeTransformer):
-    def __init__(self, arguments: Mapping[str, ast.expr]) -> None:
-        self.arguments = arguments
-
-    def visit_Name(self, name: ast.Name) -> ast.expr:
-        return self.arguments.get(name.id, name)
 
 
 def _sub_pattern(key: Text, text: Text) -> tuple[str, tuple[list[str], ast.expr]]:

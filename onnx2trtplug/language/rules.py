@@ -75,6 +75,13 @@ class Rule:
         made = (call for variant in self.variants for line in variant.replacements for call in calls(line[1]))
         return list(dict.fromkeys(call.op for call in made if call.target))
 
+    @cached_property
+    def _names_of_variants(self) -> set[str]:
+        """A name that only another variant binds is None, so that shared sections can serve every variant."""
+        sections = (self.file, *self.file.variants) if self.file.variants else ()
+        texts = [text for section in sections for text in (*section.match, *section.match.values())]
+        return {name.removesuffix(syntax.ITEM) for text in texts for name in syntax.variables(syntax.parse(text))}
+
     def _variant(self, own: VariantSection) -> Variant:
         shared = self.file
         match, lets, where = shared.match | own.match, shared.let | own.let, [*own.where, *shared.where]
@@ -96,18 +103,7 @@ class Rule:
         for name in (*lets, *shared.parameters):
             if name in matched or not name.isidentifier():
                 raise name.place.error(f"`{name}` is already a name under `match`, or is not a name. Choose another.")
-        # A name that only another variant binds is None here, so shared sections can serve every variant.
-        siblings = (
-            {
-                name.removesuffix(syntax.ITEM)
-                for section in (shared, *shared.variants)
-                for text in (*section.match, *section.match.values())
-                for name in syntax.variables(syntax.parse(text))
-            }
-            if shared.variants
-            else set()
-        )
-        names = {*matched, *siblings, *lets, *self.parameters}
+        names = {*matched, *self._names_of_variants, *lets, *self.parameters}
         vocabulary = Vocabulary(names, HELPERS | self._registry.helpers)
         computed = {str(name): vocabulary.expression(text) for name, text in lets.items()}
         _refuse_cycle(computed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import warnings
+from functools import lru_cache
 
 from .source import Text
 
@@ -19,16 +20,29 @@ CONSTANTS = {"true": True, "false": False, "none": None, "null": None, "inf": fl
 
 
 def parse(text: Text) -> ast.expr:
+    """The tree is shared, and must not be changed."""
+    try:
+        return _parse(str(text))
+    except _Unreadable as error:
+        raise text.place.error(str(error)) from error
+
+
+class _Unreadable(Exception):
+    pass
+
+
+@lru_cache(1024)
+def _parse(text: str) -> ast.expr:
     if len(text) > LENGTH_LIMIT:
-        raise text.place.error(f"this line is longer than the limit of {LENGTH_LIMIT:,} characters. Name its parts.")
+        raise _Unreadable(f"this line is longer than the limit of {LENGTH_LIMIT:,} characters. Name its parts.")
     source = _STRING_OR_EXTENSION.sub(lambda found: found[1] or (f".{_OPTIONAL}" if found[2] else "."), text)
-    too_deep = text.place.error(f"this line is nested deeper than the limit of {DEPTH_LIMIT}. Name its parts.")
+    too_deep = _Unreadable(f"this line is nested deeper than the limit of {DEPTH_LIMIT}. Name its parts.")
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(f"({source}\n)", mode="eval").body
     except (SyntaxError, ValueError) as error:
         reason = "its brackets do not pair up" if source.count("(") != source.count(")") else error.args[0]
-        raise text.place.error(f"cannot read `{text[:200]}`: {reason}. Correct this line.") from error
+        raise _Unreadable(f"cannot read `{text[:200]}`: {reason}. Correct this line.") from error
     except (RecursionError, MemoryError) as error:
         raise too_deep from error
     layer: list[ast.AST] = [tree]
@@ -50,10 +64,13 @@ def variable(tree: ast.expr) -> str | None:
 
 def variables(tree: ast.AST) -> list[str]:
     """Every name that `tree` reads, once for each time that it does."""
-    if isinstance(tree, ast.expr) and (name := variable(tree)):
+    if isinstance(tree, ast.Name | ast.Subscript) and (name := variable(tree)):
         return [name]
-    children = [child for child in ast.iter_child_nodes(tree) if child is not getattr(tree, "func", None)]
-    return [name for child in children for name in variables(child)]
+    if isinstance(tree, ast.Call):
+        return [
+            name for child in (*tree.args, *(keyword.value for keyword in tree.keywords)) for name in variables(child)
+        ]
+    return [name for child in ast.iter_child_nodes(tree) for name in variables(child)]
 
 
 def targets(key: Text) -> list[str]:
@@ -67,7 +84,7 @@ def targets(key: Text) -> list[str]:
 
 def callee(call: ast.Call, text: Text) -> tuple[str | None, str, bool]:
     """The domain (None if none is written, "" for `onnx`), the name, and whether it is marked optional."""
-    parts = ast.unparse(call.func).split(".")
+    parts = _dotted(call.func)
     optional = parts[-1] == _OPTIONAL
     *domain, name = parts[:-1] if optional else parts
     if not all(part.isidentifier() for part in parts):
@@ -76,5 +93,9 @@ def callee(call: ast.Call, text: Text) -> tuple[str | None, str, bool]:
     return "" if written in ("onnx", "ai.onnx") else written or None, name, optional
 
 
+def _dotted(tree: ast.expr) -> list[str]:
+    return [*_dotted(tree.value), tree.attr] if isinstance(tree, ast.Attribute) else [getattr(tree, "id", "")]
+
+
 def show(tree: ast.AST) -> str:
-    return ast.unparse(tree).replace(f".{_OPTIONAL}", "?")
+    return tree.id if isinstance(tree, ast.Name) else ast.unparse(tree).replace(f".{_OPTIONAL}", "?")

@@ -77,8 +77,8 @@ def read_template(tree: ast.expr, text: Text, vocabulary: Vocabulary, registry: 
         raise text.place.error(f"`{op}` is not a plugin or an ONNX operator.{remedy} Load your own with --plugin.")
     elif not domain and op in schemas.operator_names():
         for name in settings:
-            if name not in (known := schemas.setting_names(op)):
-                raise text.place.error(f"{op} has no attribute or input `{name}`.{suggest(name, known)}")
+            if problem := schemas.setting_problem(op, name):
+                raise text.place.error(problem)
     return Call(op, domain or "", target, inputs, tuple(settings.items()), text.place)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import combinations
 from typing import Any
 
@@ -40,6 +40,7 @@ from .settings import Axes, Pair, line_up
 STEP_LIMIT = 100_000
 """On the nodes that the search may try, from one starting node."""
 _DUPLICATE_DEPTH = 6
+_PATTERNS_REMEMBERED = 1 << 14
 _COPIES = ("Identity", "Cast")
 
 Then = Callable[[], bool]
@@ -49,7 +50,8 @@ Then = Callable[[], bool]
 class Miss:
     """The furthest that a search got."""
 
-    matched: int
+    progress: tuple[int, ...]
+    """The nodes that had matched, then the conditions that held and the names that were bound."""
     node: Node
     place: Place
     reason: str
@@ -68,7 +70,9 @@ class Search:
         self.explain = explain
         self.miss: Miss | None = None
         self._early = variant.early_conditions
-        self._steps = 0
+        if explain:  # a condition that fails early would hide how much of the pattern is there
+            self._early = {name: conditions for name, conditions in self._early.items() if name.endswith(ITEM)}
+        self._steps = self._conditions_met = 0
 
     def run(self, accept: Callable[[Scope], bool]) -> bool:
         """Offer each way of matching to `accept`, in the order that the rule prefers, until it takes one."""
@@ -94,15 +98,22 @@ class Search:
     def _finish(self, accept: Callable[[Scope], bool]) -> bool:
         values = self.values
         scope = Scope(values, self.variant.lets, dict.fromkeys(self.nodes))
-        for condition in self.variant.conditions:
-            if items := [name for name in condition.names if name.endswith(ITEM)]:
-                for row in zip(*(values.get(name.removesuffix(ITEM)) or () for name in items), strict=False):
-                    scope.local.update(zip(items, row, strict=True))
-                    if not self._holds(condition, scope):
-                        return False
-            elif not self._was_tried(condition) and not self._holds(condition, scope):
+        for count, condition in enumerate(self.variant.conditions, 1):
+            self._conditions_met = count
+            holds = self._holds_at_the_end(condition, scope)
+            self._conditions_met = 0
+            if not holds:
                 return False
         return bool(self.nodes) and accept(scope)
+
+    def _holds_at_the_end(self, condition: Expression, scope: Scope) -> bool:
+        if not (items := [name for name in condition.names if name.endswith(ITEM)]):
+            return self._was_tried(condition) or self._holds(condition, scope)
+        for row in zip(*(self.values.get(name.removesuffix(ITEM)) or () for name in items), strict=False):
+            scope.local.update(zip(items, row, strict=True))
+            if not self._holds(condition, scope):
+                return False
+        return True
 
     def _was_tried(self, condition: Expression) -> bool:
         return condition.names <= self.values.keys() and any(
@@ -119,14 +130,10 @@ class Search:
 
     def _fail(self, place: Place, reason: str | Callable[[], str], node: Node | None = None) -> bool:
         if self.explain:
-            matched = len(set(self.nodes))
-            if self.miss is None or matched > self.miss.matched:
-                self.miss = Miss(
-                    matched,
-                    node or (self.nodes[-1] if self.nodes else self.anchor),
-                    place,
-                    reason if isinstance(reason, str) else reason(),
-                )
+            progress = len(set(self.nodes)), self._conditions_met, len(self.values), node is not None
+            if self.miss is None or progress > self.miss.progress:
+                node = node or (self.nodes[-1] if self.nodes else self.anchor)
+                self.miss = Miss(progress, node, place, reason if isinstance(reason, str) else reason())
         return False
 
     def match(self, pattern: Pattern, value: Any, then: Then) -> bool:
@@ -255,7 +262,9 @@ class Search:
                     return True
                 self.nodes.pop()
                 return False
-            return self._fail(pattern.place, lambda: f"expected {pattern.op}, found {node or describe(_bare(value))}")
+            return self._fail(
+                pattern.place, lambda: f"expected {pattern.op}, found {node or describe(_bare(value))}", node
+            )
         if node.graph is not self.graph or node.origin is not None or node.plugin is not None:
             return self._fail(pattern.place, "it is outside this body, or is itself a replacement", node)
         if len(node.outputs) <= pattern.output or node.outputs[pattern.output] is not value:
@@ -323,7 +332,7 @@ _STEPS: dict[type, Callable[[Search, Any, Any, Then], bool]] = {
 }
 
 
-@cache
+@lru_cache(_PATTERNS_REMEMBERED)
 def _options(pattern: Pattern, op: str | None) -> tuple[Pattern, ...]:
     """Those alternatives of `pattern` that can match a tensor that `op` computes."""
     if isinstance(pattern, Alternatives):
@@ -335,7 +344,7 @@ def _options(pattern: Pattern, op: str | None) -> tuple[Pattern, ...]:
     return () if isinstance(pattern, Operator) and pattern.op != op else (pattern,)
 
 
-@cache
+@lru_cache(_PATTERNS_REMEMBERED)
 def _splits(op: str, operands: tuple[Pattern, ...], *input_ops: str | None) -> list[list[tuple[int, ...]]]:
     """The ways to split `operands` that suit what computes the two inputs, the usual left-to-right grouping first."""
 
@@ -348,7 +357,7 @@ def _splits(op: str, operands: tuple[Pattern, ...], *input_ops: str | None) -> l
     return [halves for halves in splits if all(map(suits, halves, input_ops))]
 
 
-@cache
+@lru_cache(_PATTERNS_REMEMBERED)
 def _first_output(root: Name) -> int:
     return first_operators(root)[0].output
 

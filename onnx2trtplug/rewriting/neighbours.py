@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from ..graph import Graph, Node, Tensor
@@ -46,7 +46,7 @@ class Neighbours:
         return iter(sorted(usable, key=lambda node: abs(node.level - matched[0].level)))
 
 
-@cache
+@lru_cache(1024)
 def _outline(root: Name) -> tuple[list[str], list[str], set[str], int]:
     operators = [pattern.op for pattern in walk(root) if isinstance(pattern, Operator)]
     root_ops = sorted({operator.op for operator in first_operators(root)})

@@ -1,0 +1,18 @@
+"""Keeps Python's garbage collector from walking the whole graph again and again while it is being built."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Nearly all that imports and stages allocate stays alive, so frequent collections find nothing."""
+    before = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
