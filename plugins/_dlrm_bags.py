@@ -41,6 +41,8 @@ _OPERANDS = {
     "SequenceInsert": ("input_sequence", "tensor", "position"),
 }
 _REDUCTIONS: dict[str, Pool] = {"ReduceSum": "sum", "ReduceMean": "mean"}
+_FILLED = [1, ("Expand", 1, "_")]
+_ONES = [1, ("Unsqueeze", [*_FILLED, ("Cast", _FILLED)], 1)]
 _TO_THE_END = 2**31 - 1
 
 
@@ -69,12 +71,10 @@ def _dynamo_bag(pool: Pool) -> Any:
 def find_lookup(tensor: Tensor) -> Lookup:
     """Raises Unsupported unless `tensor` holds the rows of a table, or sums or means of them."""
     tensor = origin(tensor, widening=True)
-    # The shape of what these make is known only where the model declares it, so `origin` may have stopped short.
-    while copy := made_by(tensor, "Identity") or (_is_vacuous_cast(tensor) and tensor.producer):
-        tensor = data(copy)
     if node := made_by(tensor, "Loop"):
         return _torchscript_loop(node)
-    if node := made_by(tensor, "ConcatFromSequence"):
+    cast = made_by(tensor, "Cast", "CastLike")  # this exporter pools in float32, as the kernel does
+    if node := made_by(data(cast) if cast else tensor, "ConcatFromSequence"):
         return _dynamo_loop(node)
     if node := made_by(tensor, *_REDUCTIONS):
         single = _gather(data(node))
@@ -83,11 +83,6 @@ def find_lookup(tensor: Tensor) -> Lookup:
         members = ids.shape[-1] if isinstance(ids.shape[-1], int) else None
         return replace(single, pool=_REDUCTIONS[node.op], members=members)
     return _gather(tensor)
-
-
-def _is_vacuous_cast(tensor: Tensor) -> bool:
-    node = made_by(tensor, "Cast", "CastLike")
-    return node is not None and data(node).dtype in (None, tensor.dtype)
 
 
 def _gather(tensor: Tensor) -> Lookup:
@@ -130,10 +125,10 @@ def _dynamo_loop(joined: Node) -> Lookup:
         forms = ["turn", 0, ("Add", "turn", 1), "bags", ("SequenceEmpty",), _dynamo_bag(pool)]
         if not all(_fits(form, tensor, found) for form, tensor in zip(forms, state[0] + state[1], strict=True)):
             continue
-        rows, weights = found["rows"], None
+        rows, weights = origin(found["rows"], reshapes=False, widening=True), None
         if _fits(("Mul", "unweighted", "column"), rows, found):
             rows = found["unweighted"]
-            if not _fits([1, ("Unsqueeze", [1, ("Expand", 1, "_")], 1)], found["column"], found):
+            if not _fits(_ONES, found["column"], found):
                 require(_fits(("Unsqueeze", "weights", 1), found["column"], found), "its weights are not a column")
                 weights = found["weights"]
         lookup, starts = replace(_gather(rows), pool=pool, weights=weights), found["starts"]

@@ -42,13 +42,22 @@ def numbers(value: Any) -> Any:
 def origin(tensor: Tensor, reshapes: bool = True, widening: bool = False) -> Tensor:
     """The earliest tensor of known shape that has the same elements in the same order."""
     known = tensor
-    while node := made_by(tensor, "Identity", "Cast", "CastLike", *RESHAPES * reshapes):
+    while node := made_by(tensor, "Identity", "Cast", "CastLike", "Slice", *RESHAPES * reshapes):
         before, after = data(node).dtype, tensor.dtype
         if node.op.startswith("Cast") and before != after and not (widening and _holds(after, before)):
+            break
+        if node.op == "Slice" and not _takes_all(node):
             break
         tensor = data(node)
         known = known if tensor.shape is None else tensor
     return known
+
+
+def _takes_all(node: Node) -> bool:
+    """Some exporters write a Slice for each `:` of an index."""
+    steps = setting(node, "steps")
+    is_forward = steps is None or set(numbers(steps) or ()) == {1}
+    return is_forward and data(node).shape is not None and data(node).shape == node.output.shape
 
 
 def _holds(wide: np.dtype | None, narrow: np.dtype | None) -> bool:

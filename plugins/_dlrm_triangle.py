@@ -39,9 +39,10 @@ class _Trace:
         self._batch, self._samples = batch, len(positions)
 
     def of(self, tensor: Tensor) -> np.ndarray:
+        tensor = origin(tensor, reshapes=False)
         if tensor not in self._known:
             node = made_by(tensor, *_MOVES)
-            if node is None or tensor.dtype != data(node).dtype:
+            if node is None:
                 raise Unsupported(f'"{tensor.name}" is not just a selection of the products')
             shape = tuple(self._samples if size == self._batch else size for size in tensor.spec.shape)
             shape = tuple(-1 if isinstance(size, Size) else size for size in shape)  # what a mask picks is not known
@@ -91,4 +92,4 @@ def _unexpanded(tensor: Tensor) -> Tensor:
     return data(spread) if (spread := made_by(origin(tensor, reshapes=False), "Expand")) else tensor
 
 
-_MOVES = ("Identity", "Cast", *RESHAPES, "Transpose", "Concat", "Slice", "Gather", "GatherND", "GatherElements")
+_MOVES = (*RESHAPES, "Transpose", "Concat", "Slice", "Gather", "GatherND", "GatherElements")

@@ -13,7 +13,7 @@ patterns:
 match:
   products: MatMul(stack, mirrored) | Einsum(stack, stack, equation=equation)
   # These lines only lead to `products`. The values of the indices say which are picked, and `triangle` reads those.
-  all: moved(products)
+  all: moved(cut(products))
   row[i]: Squeeze?(cut(Gather?(cut(products), **_)), **_)
   picked: moved(Gather(all, **_) | GatherND(all, **_) | GatherElements(all, **_)) | Concat(*row[i], axis=1)
   interaction: Concat(dense, picked, axis=1)

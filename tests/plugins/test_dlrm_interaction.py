@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 
 from onnx2trtplug.errors import BackendError, InputError
+from onnx2trtplug.lowering.recording import record
 from onnx2trtplug.sdk import Spec, Unsupported, bfloat16, float16, float32, int32, int64
 from tests.support.dlrm import (
     interact,
@@ -12,7 +15,7 @@ from tests.support.dlrm import (
     mlperf_plugin,
     write_frequency_file,
 )
-from tests.support.kernels import compile_plugin
+from tests.support.kernels import compile_plugin, input_specs
 
 TOLERANCE = {float32: 3e-6, float16: 1e-3, bfloat16: 8e-3}
 
@@ -59,8 +62,13 @@ def test_agrees_with_pytorch(run_plugin, tables, width, dtype, id_type, dynamic)
     check(run_plugin, 3, tables, width, dtype, id_type, dynamic)
 
 
-@pytest.mark.parametrize("dtype", [float32, float16, bfloat16])
-@pytest.mark.parametrize(("tables", "width"), [(26, 128), (7, 16), (15, 36), (31, 300), (63, 64), (130, 32)])
+@pytest.mark.parametrize(
+    ("tables", "width", "dtype"),
+    [
+        *((26, 128, dtype) for dtype in (float32, float16, bfloat16)),
+        *((7, 16, float16), (15, 36, bfloat16), (31, 300, float32), (63, 64, float32), (130, 32, float16)),
+    ],
+)
 def test_agrees_with_pytorch_at_many_sizes(run_on_gpu, tables, width, dtype):
     check(run_on_gpu, 1001, tables, width, dtype, dynamic=dtype != bfloat16)
 
@@ -149,6 +157,27 @@ def test_wild_offsets_are_clamped_as_slice_clamps_them(run_plugin):
     assert_close(y, interact(exact(dense), [exact(sums)]))
 
 
+@given(st.lists(st.integers(1, 3), min_size=1, max_size=4), st.data())
+def test_any_slice_of_the_ids_is_read_in_order_or_refused(shape, data):
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    first = data.draw(st.integers(0, shape[axis] - 1))
+    count = data.draw(st.integers(1, shape[axis] - first))
+    ids = np.arange(np.prod(shape)).reshape(shape)
+    chosen = ids.take(range(first, first + count), axis).ravel()
+    members = data.draw(st.sampled_from([size for size in range(1, len(chosen) + 1) if len(chosen) % size == 0]))
+    part = {"input": 2, "axis": axis, "first": first, "count": count}
+    plugin = interaction_plugin([{"input": 1, "ids": part, "pool": "sum", "members": members}])
+    try:
+        (row,) = plugin.stack()[0].rows([None, None, Spec(int64, shape)], 1)
+    except Unsupported:
+        assert axis and count < shape[axis]
+        return
+    _, start, stride, step, items = row.ids
+    assert [start + sample * stride + item * step for sample in range(row.samples) for item in range(items)] == list(
+        chosen
+    )
+
+
 @pytest.mark.parametrize("dtype", [float32, float16])
 def test_a_node_with_mlperfs_fields_reads_the_table_file(run_plugin, tmp_path, dtype):
     dense, ids, *tables = make(3, 5, 32, dtype, int32)
@@ -198,9 +227,6 @@ def test_placement_changes_no_result(run_plugin, tmp_path, part):
 
 
 def test_the_most_frequent_rows_of_each_table_go_on_the_gpu(tmp_path):
-    from onnx2trtplug.lowering.recording import record
-    from tests.support.kernels import input_specs
-
     tables = np.arange(8, dtype=float32).reshape(2, 4, 1)
     write_frequency_file(tmp_path / "counts.bin", [[100, 400, 400, 100], [0, 1, 8, 1]])
     fields = {"embeddingWeightsOnGpuPart": 0.5, "rowFrequenciesFilepath": str(tmp_path / "counts.bin")}

@@ -13,8 +13,9 @@ from torch import nn
 import onnx2trtplug
 from onnx2trtplug import graph
 from onnx2trtplug.errors import BackendError
-from onnx2trtplug.host import Layer, find_creator
-from onnx2trtplug.lowering import CREATOR
+from onnx2trtplug.host import Layer, LoweredRunner, find_creator, gpu_architecture
+from onnx2trtplug.lowering import CREATOR, lower_plugin
+from onnx2trtplug.lowering.interpreter import Interpreter
 from onnx2trtplug.paths import RUNTIME_LIBRARY
 from tests.support.conversions import environment, write_model
 from tests.support.dlrm import DLRM, mlperf_plugin, write_frequency_file
@@ -74,10 +75,6 @@ def test_an_export_converts_with_no_options(either_file, tmp_path):
 
 
 def test_the_node_of_an_export_agrees_with_pytorch(run_plugin, model, either_file):
-    from onnx2trtplug.host import LoweredRunner, gpu_architecture
-    from onnx2trtplug.lowering import lower_plugin
-    from onnx2trtplug.lowering.interpreter import Interpreter
-
     (node,) = rewritten(either_file, check=False).plugin_nodes
     given = node.plugin, node.input_specs()
     call = LoweredRunner(lower_plugin(*given, [gpu_architecture()])) if run_plugin.on_gpu else Interpreter(*given)

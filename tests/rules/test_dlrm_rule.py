@@ -158,9 +158,9 @@ LOOKUPS = {
 
 
 def exports(names, quick):
-    """Every name from the TorchScript exporter. The other takes seconds for each, so most of those are slow tests."""
+    """Every name from both exporters. Static shapes, and all but `quick` from the slower exporter, need --slow."""
     return [
-        pytest.param(name, dynamo, dynamic, marks=[pytest.mark.slow] * (dynamo and not (dynamic and name in quick)))
+        pytest.param(name, dynamo, dynamic, marks=[pytest.mark.slow] * (not dynamic or (dynamo and name not in quick)))
         for name in names
         for dynamo in (False, True)
         for dynamic in (False, True)
@@ -192,7 +192,7 @@ def test_a_look_alike_is_left_alone(tmp_path, name, dynamo, dynamic):
     assert not convert(Model(LOOK_ALIKES[name]), [ids(BATCH, 3)], tmp_path, dynamic and FIRST, dynamo=dynamo).matches
 
 
-@pytest.mark.parametrize(("name", "dynamo", "dynamic"), exports(LOOKUPS, quick=["bag mean", "bag matrix sum"]))
+@pytest.mark.parametrize(("name", "dynamo", "dynamic"), exports(LOOKUPS, quick=["bag weights"]))
 def test_lookups_are_absorbed(tmp_path, name, dynamo, dynamic):
     if name == "bag int32" and dynamo:
         pytest.skip("this exporter makes an invalid model of int32 offsets")
@@ -211,6 +211,18 @@ def test_lookups_are_absorbed(tmp_path, name, dynamo, dynamic):
 def test_older_opsets_and_half_precision(tmp_path, opset, dtype):
     table = nn.Embedding if opset == 9 else bag("sum")
     result = convert(Model(table=table), [ids(BATCH, 3, *[2] * (opset > 9))], tmp_path, FIRST, dtype, opset=opset)
+    assert result.ops == ["Relu", PLUGIN]
+
+
+def test_bags_that_the_dynamo_exporter_pools_in_float32(tmp_path):
+    result = convert(
+        Model(table=bag("mean")), [ids(BATCH, 3, 4)], tmp_path, FIRST, torch.float16, dynamo=True, opset=18
+    )
+    assert result.ops == ["Relu", PLUGIN]
+
+
+def test_slices_that_take_everything_are_passed_through(tmp_path):
+    result = convert(Model(), [ids(BATCH, 3)], tmp_path, FIRST, dynamo=True, optimize=False)
     assert result.ops == ["Relu", PLUGIN]
 
 
