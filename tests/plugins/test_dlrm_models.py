@@ -86,13 +86,13 @@ def test_the_node_of_an_export_agrees_with_pytorch(run_plugin, model, either_fil
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=2e-6)
 
 
-def test_embedding_bags_convert_only_with_the_rule(tmp_path):
+def test_embedding_bags_convert_only_with_the_rules(tmp_path):
     inputs = torch.randn(4, 13), torch.randint(20, (3, 9)), torch.tensor([[0, 2, 2, 5]] * 3)
     axes = {0: {0: "batch"}, 1: {1: "ids"}, 2: {1: "batch"}}
     path = export(BagDLRM(), inputs, tmp_path / "bags.onnx", dynamic=axes)
     assert not convert(path, tmp_path, backend="tensorrt-rtx").rules["dlrm-interaction"].unchecked
     with pytest.raises(BackendError):
-        convert(path, tmp_path, backend="tensorrt-rtx", skip_rule="dlrm-interaction")
+        convert(path, tmp_path, backend="tensorrt-rtx", default_rules=False)
 
 
 @pytest.mark.parametrize(
