@@ -69,6 +69,8 @@ def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr) -
 
     area = height.to(tl.int64) * width
     finite = (tl.abs(left) + tl.abs(top) + tl.abs(right) + tl.abs(bottom)) * scale <= -LOWEST
+    if LEVELS[4] and len(maps) > 1:
+        finite &= side >= 0
     readable = finite & (image > -1) & (image < batch) & (area > 0)
     x += (tl.where(readable, image, 0.0).to(tl.int64) * channels + first_channel) * area
     y += (box * channels + first_channel) * (ROWS * COLUMNS)
@@ -122,6 +124,8 @@ class Levels(NamedTuple):
     """Added to the width and the height when the level is chosen."""
     growth: float = 0.0
     """The share of its size by which each edge then moves outwards."""
+    strict: bool = False
+    """Whether a box of negative area has no map, and not the first."""
 
 
 class PyramidPooling(Plugin):
@@ -139,15 +143,15 @@ class PyramidPooling(Plugin):
         return pooled_spec(rois, maps, self.out_size)
 
     def sample(self, random: np.random.Generator, rois: np.ndarray, *maps: np.ndarray) -> list[np.ndarray]:
-        return [sample_boxes(random, rois, maps[0], self.levels(0).scales[0]), *maps]
+        return [sample_boxes(random, rois, maps[0], self.levels().scales[0]), *maps]
 
     def exact_inputs(self, rois: Spec, *maps: Spec) -> list[int]:
         return [0]
 
-    def levels(self, margin: float) -> Levels:
+    def levels(self, margin: float = 0, strict: bool = False) -> Levels:
         scales = tuple(1 / stride for stride in self.featmap_strides) or (self.spatial_scale,)
         growth = (self.roi_scale_factor - 1) / 2 if self.roi_scale_factor > 0 else 0.0
-        return Levels(scales, float(self.finest_scale), float(margin), growth)
+        return Levels(scales, float(self.finest_scale), float(margin), growth, strict)
 
 
 def pooled_spec(rois: Spec, maps: Sequence[Spec], size: tuple[int, int]) -> Spec:
@@ -188,6 +192,8 @@ def placed_boxes(rois: np.ndarray, maps: Sequence[np.ndarray], levels: Levels) -
         if levels.growth:
             low, high = low - (high - low + 1) * levels.growth, high + (high - low + 1) * levels.growth
         x, scale = maps[level], np.float32(levels.scales[level])
+        if levels.strict and len(maps) > 1 and np.isnan(side):
+            continue
         if np.isfinite(np.abs([low, high]).sum() * scale) and -1 < roi[0] < len(x) and x.size:
             yield index, x[int(roi[0])], low, high, scale
 

@@ -28,14 +28,16 @@ class RoiExtractor(PyramidPooling):
     aligned: bool = Field(False, description="Move boxes by half a pixel; if not, they are at least one pixel in size.")
     pool_mode: Literal[0, 1] = Field(1, description="1 takes the mean of a bin's samples, and 0 their maximum.")
     keep_inverted: bool = Field(
-        False, description="Sample an aligned box with x2 < x1 or y2 < y1 backwards, as ONNX does, and not at size 0."
+        False,
+        description="Treat a box with x2 < x1 or y2 < y1 as torchvision does: if aligned it is sampled backwards, not at "
+        "size 0, and if its area is negative it has no map in a pyramid, and gives zeros.",
     )
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
-        launch_pooling(run, align_boxes, rois, maps, self.levels(margin=0), self._sampling(), None)
+        launch_pooling(run, align_boxes, rois, maps, self.levels(strict=self.keep_inverted), self._sampling(), None)
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
-        return aligned_boxes(rois, maps, self.levels(margin=0), self.out_size, self._sampling())
+        return aligned_boxes(rois, maps, self.levels(strict=self.keep_inverted), self.out_size, self._sampling())
 
     def _sampling(self) -> Sampling:
         shift, least = (0.5, None if self.keep_inverted else 0.0) if self.aligned else (0.0, 1.0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional
-from torchvision.ops import roi_align, roi_pool
+from torchvision.ops import MultiScaleRoIAlign, roi_align, roi_pool
 
 import onnx2trtplug
 from tests.support.detection import bilinear_samples, boxes, carafe, features, grid_anchors, pyramid_levels, tensor
@@ -66,6 +66,20 @@ def test_roi_align_before_opset_16_is_not_aligned(tmp_path):
         return [roi_align(x, rois, 3, 0.25, 2, aligned=False)]
 
     check(function, tmp_path / "model.onnx", {"roi-align": 1}, dynamic=False, opset=11)
+
+
+@pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
+def test_the_pyramid_pooler_of_torchvision_becomes_one_layer(tmp_path, dynamo):
+    pooler = MultiScaleRoIAlign(["0", "1", "2"], (2, 3), 2, canonical_scale=40)
+
+    def function(x, rois):
+        maps = {str(level): functional.avg_pool2d(x, 2**level) for level in range(3)}
+        inverted = rois[:2, [3, 2, 1, 4]]
+        return [pooler(maps, [rois[:, 1:], inverted], [(48, 64)] * 2)]
+
+    assert len(pyramid_levels(tensor(ROIS), 3, finest_scale=10).unique()) == 3
+    result = check(function, tmp_path / "model.onnx", {"multi-scale-roi-align": 1}, dynamic=False, dynamo=dynamo)
+    assert not {"NonZero", "RoiAlign", "Log"} & set(result.ops)
 
 
 def custom(name, function, *inputs, **attributes):
@@ -140,3 +154,21 @@ DETECTOR = {"carafe": 2, "deformable-pool": 2, "mmcv-roi-align": 2, "grid-anchor
 def test_what_tensorrt_refuses_is_replaced_by_default(tmp_path, dynamic, precision):
     check(detector, tmp_path / "model.onnx", DETECTOR, dynamic, precision=precision, autograd_inlining=False)
     assert dict(rewritten(tmp_path / "model.onnx").record.matches).items() >= DETECTOR.items()
+
+
+def test_nodes_with_the_names_and_fields_of_the_original_plugins_are_adopted():
+    result = rewritten("""
+        adopted (float[1, 2, 4, 4] x, float[3, 5] rois, float[1, 9, 8, 8] masks)
+             => (float[] a, float[] b, float[] c, float[] d, float[] e, float[] f, float[] g) {
+          a = RoiExtractorPluginDynamic <out_size = 2, sample_num = 2, featmap_strides = [4, 8], finest_scale = 56,
+                                         roi_scale_factor = -1.0, aligned = 1> (rois, x, x)
+          b = RoiPoolPluginDynamic <out_size = 3, featmap_strides = [4.0]> (rois, x)
+          c = DeformablePoolPluginDynamic <out_size = [1, 2], spatial_scale = 0.5, gamma = 0.1> (x, rois)
+          d = CarafeFeatureReassemblePluginDynamic <scale_factor = 2, up_kernel = 3, type_id = 0> (x, masks)
+          e = GridAnchorDynamicPluginDynamic <base_size = 4, stride = 4, scales = [8.0], ratios = [0.5, 2.0]> (x)
+          f = ResizePlugin <hOut = 5, wOut = 6, plugin_version = "0"> (x)
+          g = TorchUnfoldPluginDynamic <kernel_size = [2, 2], dilation = [1, 1], padding = [0, 0], stride = [2, 2]> (x)
+        }
+    """)
+    shapes = [(3, 2, 2, 2), (3, 2, 3, 3), (3, 2, 1, 2), (1, 2, 8, 8), (32, 4), (1, 2, 5, 6), (1, 8, 4)]
+    assert [output.shape for output in result.run(features(1, 2, 4, 4), ROIS[:3], features(1, 9, 8, 8))] == shapes
