@@ -14,15 +14,18 @@
 
 namespace onnx2trtplug {
 
-constexpr int64_t planVersion = 1;
+constexpr int64_t planVersion = 1, mostProcessors = 256;
 
 // The position of an expression in Plan::expressions.
 using Value = int64_t;
 
 struct Expression {
-    // constant: `left`. axis: the size of axis `right` of input `left`. The others combine two earlier expressions.
-    enum Kind : int64_t { constant, axis, add, multiply, floorDivide, max, min, less, kinds } kind;
+    // constant: `left`. axis: the size of axis `right` of input `left`. processors: the GPU's
+    // multiprocessors, up to mostProcessors. The others combine two earlier expressions.
+    enum Kind : int64_t { constant, axis, add, multiply, floorDivide, max, min, less, processors, kinds } kind;
     int64_t left, right;
+
+    static bool combines(Kind kind) { return add <= kind && kind <= less; }
 };
 
 struct TensorSpec {
@@ -130,7 +133,8 @@ private:
         plan.name = string();
         list(plan.expressions, [&] {
             auto kind = Expression::Kind(below(Expression::kinds));
-            return kind <= Expression::axis ? Expression{kind, number(), number()} : Expression{kind, value(), value()};
+            return Expression::combines(kind) ? Expression{kind, value(), value()}
+                                              : Expression{kind, number(), number()};
         });
         list(plan.inputs, tensor);
         list(plan.outputs, tensor, 1);

@@ -51,11 +51,12 @@ public:
 
     // `axis(input, axis)` gives the Range of an input's size.
     template <typename Axis>
-    void evaluate(Axis axis) {
+    void evaluate(Axis axis, Range processors = {1, mostProcessors}) {
         for (size_t at = 0; at < ranges.size(); ++at) {
             auto [kind, left, right] = plan.expressions[at];
             if (kind == Expression::constant) ranges[at] = {left, left};
             else if (kind == Expression::axis) ranges[at] = axis(left, right);
+            else if (kind == Expression::processors) ranges[at] = processors;
             else ranges[at] = apply(kind, ranges[left], ranges[right]);
         }
         for (size_t at = 0; at < plan.workspaces.size(); ++at) {
