@@ -87,8 +87,6 @@ def many_rules(path: Path, count: int) -> None:
     """Rules that start at common operators, use only operators that the deep model has, and never match it."""
     ops = ["Add", "Mul", "Div", "Sub"]
     inner = ["Relu", "Erf", "Sqrt"]
-    texts = [
-        f"rule: rule{at}\nmatch:\n  y: {ops[at % 4]}({inner[at % 3]}({ops[at // 4 % 4]}(x, {at + 3})), other)\nreplace:\n  y: x\n"
-        for at in range(count)
-    ]
+    patterns = [f"{ops[at % 4]}({inner[at % 3]}({ops[at // 4 % 4]}(x, {at + 3})), other)" for at in range(count)]
+    texts = [f"rule: rule{at}\nmatch:\n  y: {pattern}\nreplace:\n  y: x\n" for at, pattern in enumerate(patterns)]
     path.write_text("---\n".join(texts))

@@ -112,11 +112,11 @@ class PatternReader:
         self.operators = 0
         self.lines: dict[str, tuple[list[str], Text, ast.expr]] = {}
         self.uses: Counter[str] = Counter()
-        self._reads: dict[str, set[str]] = {}
+        self._reads: dict[str, frozenset[str]] = {}
         for key, text in match.items():
             names, tree = syntax.targets(key), self._expand(syntax.parse(text), text, (), {})
             self.uses.update(read := syntax.variables(tree))
-            self._reads.update(dict.fromkeys(names, {*read, *(name + syntax.ITEM for name in read)}))
+            self._reads.update(dict.fromkeys(names, frozenset([*read, *(name + syntax.ITEM for name in read)])))
             self.lines.update((name, (names, text, tree)) for name in names if name != "_")
         self.used_later = used_later
         self._built: dict[str, Name | None] = {}
@@ -141,7 +141,7 @@ class PatternReader:
         pending = list(names)
         while pending:
             pending += (fresh := (self._reads[pending.pop()] & self.lines.keys()) - reached)
-            reached |= fresh
+            reached.update(fresh)
         return reached
 
     def _expand(self, tree: Any, text: Text, calling: tuple[str, ...], given: Mapping[str, tuple[Any, int]]) -> Any:

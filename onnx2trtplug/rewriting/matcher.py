@@ -160,7 +160,7 @@ class Search:
         if self.explain or type(value) is not Tensor or value.from_shapes:
             return None
         node = value.producer
-        return "" if node is None else None if node.op in _COPIES and _is_copy(node) else node.op
+        return "" if node is None else None if is_copy(node) else node.op
 
     def _literal(self, pattern: Literal, value: Any, then: Then) -> bool:
         try:
@@ -256,7 +256,7 @@ class Search:
     def _operator(self, pattern: Operator, value: Any, then: Then, operands: Sequence[Pattern] = ()) -> bool:
         node = value.producer if type(value) is Tensor else None
         if node is None or node.op != pattern.op or node.domain != pattern.domain:
-            if node is not None and node.graph is self.graph and _is_copy(node):
+            if node is not None and node.graph is self.graph and is_copy(node):
                 self.nodes.append(node)
                 if self._operator(pattern, node.inputs[0], then, operands):
                     return True
@@ -362,14 +362,14 @@ def _first_output(root: Name) -> int:
     return first_operators(root)[0].output
 
 
-def _is_copy(node: Node) -> bool:
-    if node.domain or node.op not in _COPIES or node.origin is not None or node.inputs[0] is None:
+def is_copy(node: Node) -> bool:
+    if node.op not in _COPIES or node.domain or node.origin is not None or node.inputs[0] is None:
         return False
     return node.op == "Identity" or (node.output.dtype is not None and node.output.dtype == node.inputs[0].dtype)
 
 
 def _through_copies(tensor: Tensor, passed: list[Node] | None = None) -> Tensor:
-    while tensor.producer is not None and _is_copy(tensor.producer):
+    while tensor.producer is not None and is_copy(tensor.producer):
         if passed and tensor.producer.graph is passed[0].graph:
             passed.append(tensor.producer)
         tensor = tensor.producer.inputs[0]  # type: ignore[assignment]

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
 
 from ..graph import Graph, Model, Node
 from ..graph.infer import Inference
 from ..graph.model import prune
 from ..language import Rule, Variant
-from ..language.patterns import NODE_LIMIT, Alternatives, Operator, Pattern, first_operators, parts
+from ..language.patterns import NODE_LIMIT
 from ..sdk.registry import Registry
 from .adoption import adopt, complete, custom_operators
 from .applying import apply
 from .checking import Checker
 from .finding import Match, find, is_still_possible
+from .index import Index
 from .neighbours import Neighbours
 from .records import Declined, Replaced, Rewrite
 
@@ -74,10 +74,8 @@ class _Rewriter:
 
     def run(self, graph: Graph) -> bool:
         """Returns whether a replacement revealed a type. New nodes are never matched, so this ends."""
-        starts = _variants_by_start(self.rules, {node.op for node in graph.nodes})
-        pending = [
-            (node, v) for node in reversed(graph.sorted_nodes()) if not node.origin for v in starts.get(node.op, ())
-        ]
+        index = Index(self.rules, graph)
+        pending = [(node, variant) for node in reversed(graph.sorted_nodes()) for variant in index.variants_at(node)]
         learned = False
         while pending:
             matches, pending = self._find_all(graph, pending)
@@ -124,22 +122,6 @@ class _Rewriter:
             Replaced(name, list(draft.replaces.values()), match.removed, draft.nodes, unchecked)
         )
         return learned
-
-
-def _variants_by_start(rules: Sequence[Rule], present: set[str]) -> dict[str, list[Variant]]:
-    """By operator, the variants that can start there. One that needs an operator that the graph lacks is left out."""
-
-    @cache
-    def is_possible(pattern: Pattern) -> bool:
-        if isinstance(pattern, Alternatives):
-            return any(map(is_possible, pattern.options))
-        return (not isinstance(pattern, Operator) or pattern.op in present) and all(map(is_possible, parts(pattern)))
-
-    starts: dict[str, list[Variant]] = {}
-    for variant in (variant for rule in rules for variant in rule.variants if all(map(is_possible, variant.roots))):
-        for op in {first.op for first in first_operators(variant.roots[0]) if is_possible(first)}:
-            starts.setdefault(op, []).append(variant)
-    return starts
 
 
 def _node_count(model: Model) -> int:

@@ -1,0 +1,74 @@
+"""Says which variants are worth trying at a node, so that rules that cannot match there cost nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..graph import Graph, Node, Tensor
+from ..language import Rule, Variant
+from ..language.patterns import ASSOCIATIVE, Alternatives, Operator, Pattern, first_operators, parts
+from .matcher import is_copy
+
+Outline = tuple[Any, ...] | None
+"""The operators just above a tensor: (op, the outline of each input), () if no node makes it, None if not looked at."""
+
+_DEPTH = 3
+_WIDEST = 4
+
+
+class Index:
+    """Models repeat their layers, so few outlines occur, and each is compared with the patterns once."""
+
+    def __init__(self, rules: Sequence[Rule], graph: Graph) -> None:
+        self._present = {node.op for node in graph.nodes}
+        self._fits: dict[tuple[Pattern, Outline], bool] = {}
+        self._by_op: dict[str, list[Variant]] = {}
+        self._by_outline: dict[Outline, list[Variant]] = {}
+        for variant in (variant for rule in rules for variant in rule.variants):
+            if all(self._can_match(root, None) for root in variant.roots):
+                for op in {first.op for first in first_operators(variant.roots[0])}:
+                    self._by_op.setdefault(op, []).append(variant)
+
+    def variants_at(self, node: Node) -> list[Variant]:
+        if node.origin or node.op not in self._by_op:
+            return []
+        if is_copy(node):
+            return self._by_op[node.op]
+        outline = _node_outline(node, _DEPTH)
+        if outline not in self._by_outline:
+            self._by_outline[outline] = [v for v in self._by_op[node.op] if self._can_match(v.roots[0], outline)]
+        return self._by_outline[outline]
+
+    def _can_match(self, pattern: Pattern, outline: Outline) -> bool:
+        """False only if it is certain. The order of inputs is ignored."""
+        if (fits := self._fits.get((pattern, outline))) is None:
+            if isinstance(pattern, Operator):
+                fits = self._operator_fits(pattern, outline)
+            else:
+                combine = any if isinstance(pattern, Alternatives) else all
+                fits = combine(self._can_match(part, outline) for part in parts(pattern))
+            self._fits[pattern, outline] = fits
+        return fits
+
+    def _operator_fits(self, pattern: Operator, outline: Outline) -> bool:
+        if pattern.op not in self._present or (outline is not None and outline[:1] != (pattern.op,)):
+            return False
+        # An attribute or an absent input is like a tensor that no node makes.
+        inputs: list[Outline] = [None] if outline is None else [(), *outline[1:]]
+        if pattern.op in ASSOCIATIVE and len(pattern.inputs) > 2 and any(o and o[0] == pattern.op for o in inputs):
+            inputs = [None]
+        return all(any(self._can_match(part, each) for each in inputs) for part in parts(pattern))
+
+
+def _node_outline(node: Node, depth: int) -> Outline:
+    if depth == 1 or len(node.inputs) > _WIDEST:
+        return node.op, None
+    return node.op, *[_outline(tensor, depth - 1) for tensor in node.inputs]
+
+
+def _outline(tensor: Tensor | None, depth: int) -> Outline:
+    node = tensor.producer if tensor else None
+    if tensor is None or node is None:
+        return ()
+    return None if tensor.from_shapes or is_copy(node) else _node_outline(node, depth)
