@@ -83,7 +83,10 @@ def load_plugins(paths: Iterable[Path] = ()) -> Registry:
 def _import(file: Path) -> ModuleType:
     """Import `file` as part of a package made of its folder, so that it can import its neighbours relatively."""
     folder = str(file.resolve().parent)
-    package = f"onnx2trtplug_plugins_{hashlib.sha256(folder.encode(errors='replace')).hexdigest()[:12]}"
+    # A user's files may be edited while a notebook runs. They are then a new package, and are read again.
+    own = [] if file.parent == BUILTIN_PLUGINS else sorted(filter(Path.is_file, Path(folder).glob("*.py")))
+    state = repr([folder, *((path.name, path.stat().st_mtime_ns, path.stat().st_size) for path in own)])
+    package = f"onnx2trtplug_plugins_{hashlib.sha256(state.encode()).hexdigest()[:12]}"
     sys.modules.setdefault(package, ModuleType(package)).__path__ = [folder]
     name = f"{package}.{file.stem.replace('.', '_')}"
     if name not in sys.modules:
