@@ -45,6 +45,8 @@ class Entry:
 
     def restore(self, outputs: Outputs) -> Report | None:
         """Stage the stored files and give their report, or leave `outputs` as it was and give None."""
+        if self._options.timing_cache and not self._options.timing_cache.exists():
+            return None  # only a build can make it
         staged = []
         try:
             with zipfile.ZipFile(self._path) as entry:
@@ -67,7 +69,7 @@ class Entry:
 
     def store(self, report: Report, staged: Mapping[Path, Path]) -> None:
         files = {path: file for path, file in staged.items() if path != self._options.timing_cache}
-        if not self._inputs.unchanged() or sum(file.stat().st_size for file in files.values()) > self._limit:
+        if sum(file.stat().st_size for file in files.values()) > self._limit:
             return
         found = [
             file.model_copy(update={"path": os.path.relpath(file.path, self._model.parent.resolve())})
@@ -75,6 +77,8 @@ class Entry:
             else file
             for file in self._inputs.files[self._known :]
         ]
+        if not self._inputs.unchanged():
+            return
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with scratch_folder(self._path.parent) as scratch:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import types
 import typing
@@ -58,6 +59,8 @@ def load_registry(options: Options, tensorrt: TensorRT | None = None) -> Registr
     if libraries and tensorrt is None:
         with TensorRT(local_backend(options.backend, building=False)) as started:
             registry.creators += load_creators(started, libraries)
+        for warning in started.warnings:
+            logging.getLogger(__name__).warning("%s", warning)
     elif tensorrt is not None:
         registry.creators += load_creators(tensorrt, libraries)
     return registry

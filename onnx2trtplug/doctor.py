@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .building.backends import TITLES, Backend, installed_backends, local_backend
 from .building.process import TensorRT
-from .driver import gpu_architecture
+from .driver import gpu_architecture, gpu_name
 from .errors import BackendError, as_error
 from .job import Job, versions
 from .options import Options
@@ -42,7 +42,7 @@ def examine(options: Options) -> list[Finding]:
 
 def _gpu() -> str:
     gpu = gpu_architecture()
-    return f"SM {gpu // 10}.{gpu % 10}" if gpu else "none; TensorRT-RTX builds engines without one"
+    return f"{gpu_name()}, SM {gpu // 10}.{gpu % 10}" if gpu else "none; TensorRT-RTX builds engines without one"
 
 
 def _runtime_library() -> str:

@@ -45,3 +45,11 @@ def gpu_architecture() -> int | None:
     except BackendError:
         return None
     return major.value * 10 + minor.value
+
+
+def gpu_name() -> str:
+    """The first GPU's model."""
+    call("cuInit", 0)
+    name = ctypes.create_string_buffer(256)
+    call("cuDeviceGetName", name, len(name), result_of(c_int, "cuDeviceGet", 0))
+    return name.value.decode()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,10 +21,10 @@ _IN_FOLDERS = {"rules": "*.[yY]*[lL]", "plugin": "*.py"}
 
 
 class Inputs:
-    """A file that is missing or unreadable is left out, for the stage that reads it to report."""
+    """Files are hashed in the background. One that cannot be read is left for the stage that needs it to report."""
 
     def __init__(self, model: Path, options: Options) -> None:
-        self.files: list[InputFile] = []
+        self._hashing: list[tuple[threading.Thread, list[InputFile]]] = []
         self._remember = options.cache
         self._states: dict[Path, tuple[int, ...] | None] = {}
         self.add("model", [model])
@@ -36,15 +37,30 @@ class Inputs:
                 self.add("plugin_neighbour", sorted(path.parent.glob("*.py")))
 
     @property
+    def files(self) -> list[InputFile]:
+        for thread, _ in self._hashing:
+            thread.join()
+        return [file for _, found in self._hashing for file in found]
+
+    @property
     def paths(self) -> list[Path]:
         return list(self._states)
 
     def add(self, role: str, paths: Iterable[Path]) -> None:
+        new: list[Path] = []
+        found: list[InputFile] = []
         for path in paths:
             if (resolved := Path(os.path.realpath(path))) not in self._states:
                 self._states[resolved] = _state(path)
-                if digest := self.digest(path):
-                    self.files.append(InputFile(path=str(path), role=role, sha256=digest))
+                new.append(path)
+
+        def hash_files() -> None:
+            found.extend(InputFile(path=str(p), role=role, sha256=digest) for p in new if (digest := self.digest(p)))
+
+        if new:
+            thread = threading.Thread(target=hash_files, daemon=True)  # which Ctrl-C need not wait for
+            thread.start()
+            self._hashing.append((thread, found))
 
     def unchanged(self) -> bool:
         return all(_state(path) == state for path, state in self._states.items())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import platform
 import time
 from collections import Counter
@@ -12,9 +13,10 @@ from importlib import metadata
 from pathlib import Path
 
 from . import __version__
-from .building.backends import local_backend
+from .building.backends import FULL, local_backend
 from .building.process import TensorRT
 from .cache import Entry
+from .driver import gpu_name
 from .errors import Error, InputError, as_error
 from .inputs import Inputs
 from .options import Options
@@ -75,7 +77,7 @@ class Job:
 
     def _claim_outputs(self) -> None:
         self.outputs.protect(self.inputs.paths)
-        if not self.inputs.files or self.inputs.files[0].role != "model":
+        if not os.path.isfile(self.model):  # noqa: PTH113, as Path.is_file can raise
             from .graph import load
 
             load(self.model)  # for its error, before any folder is made
@@ -91,8 +93,7 @@ class Job:
         with TensorRT(local_backend(self.options.backend, self.options.target)) as tensorrt:
             entry = None
             if self.options.cache:
-                machine = [versions(), tensorrt.backend, tensorrt.call("version")]
-                entry = Entry(self.model, self.output, self.options, self.inputs, machine)
+                entry = Entry(self.model, self.output, self.options, self.inputs, _machine(tensorrt))
                 if stored := entry.restore(self.outputs):
                     self.report, stored.cached = stored, True
                     self.outputs.protect(self.inputs.paths)
@@ -135,6 +136,12 @@ def run_jobs(
         untouchable = [*(other.model for other in jobs), *(path for other in done for path in other.untouchable())]
         publish([other.report for other in done], as_json, as_markdown, untouchable, pending=len(jobs) - number)
     return [job.report for job in jobs]
+
+
+def _machine(tensorrt: TensorRT) -> list[object]:
+    """What an engine depends on, beyond files and options. Full TensorRT tunes it for one model of GPU."""
+    gpu = gpu_name() if tensorrt.backend.name == FULL else None
+    return [versions(), tensorrt.backend, tensorrt.call("version"), gpu, os.environ.get("NVIDIA_TF32_OVERRIDE")]
 
 
 def versions() -> dict[str, str]:

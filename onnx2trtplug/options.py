@@ -77,8 +77,7 @@ class Options:
                 raise InputError(f"There is no option {key}.{suggest(name, defaults)}")
             if value is not None:
                 values[name] = _as_list(name, value) if defaults[name] == () else value
-        if isinstance(values.get("workspace"), int):
-            values["workspace"] = str(values["workspace"])
+        values |= {name: str(values[name]).lower() for name in ("backend", "precision", "workspace") if name in values}
         try:
             options = pydantic.TypeAdapter(Options).validate_python(values)
         except pydantic.ValidationError as error:

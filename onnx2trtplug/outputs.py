@@ -85,9 +85,21 @@ class Outputs:
                 moves = self.staged()
                 for destination in moves:
                     self._refuse_unwritable(destination)
-                self.written = [file.replace(destination) for destination, file in moves.items()]
+                self._deliver(moves)
             elif isinstance(error, OSError):
                 raise BackendError(f"Nothing was written: {error}. Check free space and permissions.") from error
+
+    def _deliver(self, moves: dict[Path, Path]) -> None:
+        try:
+            for destination, file in moves.items():
+                if file.exists():
+                    file.replace(destination)
+        except (KeyboardInterrupt, SystemExit):
+            self._deliver(moves)  # too late to stop: a new engine must not be left with an old data file
+            raise
+        except OSError as error:
+            raise BackendError(f"Cannot replace {destination}: {error.strerror}. Check its permissions.") from error
+        self.written = list(moves)
 
     def _folder_for(self, path: Path) -> Path:
         if path.parent not in self._staging:

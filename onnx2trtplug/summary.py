@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from .building.backends import TITLES
+from .building.backends import FULL, TITLES
 from .paths import RUNTIME_LIBRARY
 from .report import Engine, Profile, Report
 
@@ -30,7 +30,7 @@ def summarize(report: Report) -> dict[str, list[str]]:
         rows["Runs on"] = [f"SM {targets}{' and later' if engine.runs_on_newer_gpus else ''}"]
     rows["Wrote"] = report.outputs
     if engine:
-        rows["Load with"] = [_python_line(engine), *_trtexec_line(engine)]
+        rows["Load with"] = [_python_line(engine), *_without_python(engine)]
     rows["Warnings"] = report.warnings
     return {title: values for title, values in rows.items() if values}
 
@@ -65,14 +65,12 @@ def _python_line(engine: Engine) -> str:
     return f"onnx2trtplug.load_engine({', '.join(arguments)})"
 
 
-def _trtexec_line(engine: Engine) -> list[str]:
-    if any(library.loading == "python" for library in engine.libraries):
+def _without_python(engine: Engine) -> list[str]:
+    needed = [library for library in engine.libraries if library.loading != "embedded"]
+    if any(library.loading == "python" for library in needed):
         return []
+    if engine.backend != FULL:  # trtexec comes with full TensorRT, and runs only its engines
+        return [f"or any program that first loads {', '.join(library.path for library in needed)}"] * bool(needed)
     # A name with no slash would be looked for on the library path.
-    words = [
-        f"--{library.loading}Plugins={'' if '/' in library.path else './'}{library.path}"
-        for library in engine.libraries
-        if library.loading != "embedded"
-    ]
-    program = "trtexec" if engine.backend == "tensorrt" else "tensorrt_rtx"
-    return [shlex.join([program, f"--loadEngine={engine.path}", *words])]
+    words = [f"--{item.loading}Plugins={'' if '/' in item.path else './'}{item.path}" for item in needed]
+    return [shlex.join(["trtexec", f"--loadEngine={engine.path}", *words])]

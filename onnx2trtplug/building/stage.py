@@ -162,6 +162,9 @@ class Build:
 
     def _warnings(self, model: Model, profiles: Sequence[Ranges]) -> list[str]:
         warnings = [plain(text) for text in self._tensorrt.warnings if not _ROUTINE.search(text)]
+        if self._options.timing_cache and self._tensorrt.backend.name == RTX:
+            warnings = [text for text in warnings if "timing cache" not in text]
+            warnings.append("TensorRT-RTX times no kernels as it builds, so --timing-cache has no effect on it.")
         if any(_INCONSISTENT in text for text in warnings):
             warnings.append(f"The engine will not run at every size in its ranges. {range_advice(model, profiles)}")
         return list(dict.fromkeys(warnings))

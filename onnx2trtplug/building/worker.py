@@ -137,6 +137,8 @@ class Worker:
             self._timings = config.create_timing_cache(timings)
             if self._timings is not None and config.set_timing_cache(self._timings, False):
                 break
+        limit, level = config.get_memory_pool_limit(trt.MemoryPoolType.WORKSPACE), config.builder_optimization_level
+        self._send("log", "INFO", f"workspace {limit}, optimisation level {level}, flags {config.flags:#x}")
         return config
 
     def _monitor(self) -> Any:

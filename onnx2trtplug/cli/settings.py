@@ -72,7 +72,9 @@ def takes(*groups: str) -> Callable[[Command], Command]:
 
 
 def _parameter(name: str, kind: Any, default: Any, *flags: str, **details: Any) -> inspect.Parameter:
-    annotation = Annotated[kind, typer.Option(*flags, show_default=False, readable=False, **details)]
+    annotation = Annotated[
+        kind, typer.Option(*flags, show_default=False, readable=False, case_sensitive=False, **details)
+    ]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 

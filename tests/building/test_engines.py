@@ -59,7 +59,7 @@ def test_the_saved_onnx_file_builds_with_the_runtime_library_as_any_other_plugin
     assert convert(tmp_path / "lowered.onnx", default_rules=False).engine.libraries
 
 
-def test_each_builder_setting_reaches_the_builder(tmp_path):
+def test_each_builder_setting_reaches_the_builder(tmp_path, caplog):
     model = write_model(
         tmp_path / "m.onnx", "g (float[n, 64] x, float[64, 64] w) => (float[n, 64] y) {y = MatMul(x, w)}"
     )
@@ -70,8 +70,11 @@ def test_each_builder_setting_reaches_the_builder(tmp_path):
 
     plain = engine()
     assert engine() == plain
-    for options in ({"tf32": False}, {"target": "86,89"}, {"optimization_level": 0}, {"profile": ["n=1:8:32", "n=64"]}):
+    for options in ({"tf32": False}, {"target": "86,89"}, {"profile": ["n=1:8:32", "n=64"]}):
         assert engine(**options) != plain, options
+    with caplog.at_level("DEBUG", "onnx2trtplug"):
+        engine(optimization_level=5, workspace="1.5G")
+    assert f"workspace {3 << 29}, optimisation level 5" in caplog.text
 
 
 def test_the_workspace_limit_holds_for_plugins(tmp_path):
@@ -81,14 +84,13 @@ def test_the_workspace_limit_holds_for_plugins(tmp_path):
         convert(model, plugin=library(), workspace="0.5")
 
 
-def test_a_damaged_timing_cache_is_replaced(tmp_path):
+def test_the_timing_cache_goes_through_the_builder_and_rtx_says_that_it_needs_none(tmp_path):
     model, timings = write_model(tmp_path / "m.onnx", RELU), tmp_path / "timings"
-    timings.write_bytes(b"damaged" * 20)
-    assert any(
-        "Failed to deserialize timing cache" in warning for warning in convert(model, timing_cache=timings).warnings
-    )
-    assert b"damaged" not in timings.read_bytes()
-    assert not any("Failed" in warning for warning in convert(model, timing_cache=timings).warnings)
+    for _ in range(2):
+        report = convert(model, timing_cache=timings, backend="tensorrt-rtx")
+        assert str(timings) in report.outputs
+        assert report.warnings == ["TensorRT-RTX times no kernels as it builds, so --timing-cache has no effect on it."]
+        assert timings.stat().st_size
 
 
 def test_an_input_that_holds_a_shape_takes_its_values_from_the_options(tmp_path):

@@ -8,7 +8,8 @@ import pytest
 
 from onnx2trtplug import BackendError, InputError, convert, rewrite
 from onnx2trtplug.driver import gpu_architecture
-from tests.support.conversions import library, write_model
+from tests.support.conversions import ROOT, library, write_model
+from tests.test_docs import files
 
 pytest.importorskip("tensorrt_rtx")
 
@@ -114,14 +115,9 @@ def test_a_rule_targets_nvidias_own_plugin(tmp_path, nvidia_library):
         """g (float[1, 4, 16, 16] x, float[5, 4] boxes, int64[5] images) => (float[5, 4, 7, 7] y) {
             y = RoiAlign<output_height = 7, output_width = 7, sampling_ratio = 2>(x, boxes, images) }""",
     )
-    fields = "output_height=7, output_width=7, sampling_ratio=2, spatial_scale=1, mode=1"
-    rule = rule_file(
-        tmp_path,
-        f"ROIAlign_TRT(x, boxes, Cast(images, to=6), {fields}, coordinate_transformation_mode=1)",
-        match="RoiAlign(x, boxes, images, output_height=7, output_width=7, sampling_ratio=2)",
-    )
+    (rule := tmp_path / "rule.yaml").write_text(files(ROOT / "docs" / "plugin-libraries.md")["roi-align.yaml"])
     options = {"rules": rule, "default_rules": False, "plugin": nvidia_library}
-    assert rewrite(model, tmp_path / "out.onnx", **options).rules["mine"].matches == 1
+    assert rewrite(model, tmp_path / "out.onnx", **options).rules["roi-align-nvidia"].matches == 1
     node = onnx.load(tmp_path / "out.onnx").graph.node[-1]
     attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
     assert (node.op_type, attributes["plugin_version"], attributes["sampling_ratio"]) == ("ROIAlign_TRT", b"2", 2)

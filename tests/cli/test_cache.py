@@ -132,3 +132,12 @@ def test_a_remembered_hash_is_dropped_when_the_file_changes_behind_its_old_time(
         path.write_text("two")
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert inputs.Inputs(path, Options()).files[0].sha256 != first
+
+
+def test_a_plugin_that_is_edited_while_python_runs_is_read_again():
+    model = write_model(Path("m.onnx"), RELU)
+    Path("p.py").write_text("")
+    convert(model, plugin="p.py")
+    Path("p.py").write_text("raise ValueError('the new text')")
+    with pytest.raises(InputError, match="the new text"):
+        convert(model, plugin="p.py")

@@ -13,6 +13,7 @@ import onnx
 import pytest
 
 from onnx2trtplug import convert, rewrite
+from onnx2trtplug.outputs import Outputs
 from tests.support.conversions import (
     PROGRAM,
     RELU,
@@ -279,3 +280,16 @@ def test_a_model_over_2_gb(tmp_path):
     for name in ("m.engine", "saved.onnx.data"):
         assert (tmp_path / name).stat().st_size >= count * rows * 4096 > 2**31
     shutil.rmtree(tmp_path)
+
+
+def test_ctrl_c_between_two_renames_still_delivers_both(tmp_path, monkeypatch):
+    def interrupted(source, destination):
+        monkeypatch.undo()
+        source.replace(destination)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), Outputs() as outputs:
+        for name in ("m.data", "m.engine"):
+            outputs.stage(tmp_path / name).write_text("new")
+        monkeypatch.setattr(Path, "replace", interrupted)
+    assert listing(tmp_path) == {"m.data": b"new", "m.engine": b"new"}

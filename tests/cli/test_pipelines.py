@@ -14,6 +14,7 @@ from onnx2trtplug import InputError, convert
 from onnx2trtplug.options import Options
 from onnx2trtplug.publishing import markdown
 from onnx2trtplug.report import Report
+from onnx2trtplug.summary import summarize
 from tests.support.conversions import PROGRAM, RELU, ROOT, environment, read_json, run_program, write_model
 
 pytest.importorskip("tensorrt_rtx")
@@ -29,11 +30,21 @@ def test_the_summary_says_what_was_made_and_how_to_load_it(command, tmp_path):
         "Backend TensorRT-RTX 1.",
         "Runs on SM 8.6 Wrote m.engine libonnx2trtplug.so",
         "load_engine('m.engine', backend='tensorrt-rtx')",
-        "--dynamicPlugins=./libonnx2trtplug.so",
+        "any program that first loads libonnx2trtplug.so",
     ):
         assert part in text
     assert "Building the engine" in result.err
     assert "\x1b" not in result.out + result.err
+
+
+def test_the_summary_of_a_full_tensorrt_engine_gives_the_trtexec_command():
+    libraries = [{"path": "libonnx2trtplug.so", "loading": "dynamic"}, {"path": "my lib/a.so", "loading": "static"}]
+    engine = {"path": "m.engine", "backend": "tensorrt", "backend_version": "11", "libraries": libraries}
+    rest = {"targets": [90], "runs_on_newer_gpus": False, "plugin_layers": 2, "data_files": [], "inputs": {}}
+    assert summarize(Report(model="m.onnx", engine={**engine, **rest, "outputs": {}}))["Load with"] == [
+        "onnx2trtplug.load_engine('m.engine', backend='tensorrt', plugins=['my lib/a.so'])",
+        "trtexec --loadEngine=m.engine --dynamicPlugins=./libonnx2trtplug.so '--staticPlugins=my lib/a.so'",
+    ]
 
 
 def test_quiet_prints_nothing_and_verbose_prints_tensorrts_log(command, tmp_path):
