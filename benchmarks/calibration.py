@@ -22,6 +22,8 @@ import numpy as np
 import onnx2trtplug
 from onnx2trtplug import graph
 from onnx2trtplug.graph.evaluate import evaluate
+from onnx2trtplug.rewriting import rewrite_graph
+from onnx2trtplug.sdk.registry import load_plugins
 
 from .calibration_models import Samples, images, minilm, resnet50, sentences
 
@@ -39,6 +41,13 @@ _MODELOPT = _TIMED.format(
     "quantize(sys.argv[1], calibration_cache_path=sys.argv[2], output_path=sys.argv[3], calibration_method='max', "
     "calibration_eps=['cpu'], high_precision_dtype='fp32', log_level='ERROR')",
 )
+_LAYERS = ["Conv", "Gemm", "MatMul"]
+_PEER_SETTINGS: dict[str, tuple[list[str] | None, Row]] = {
+    "default": (None, {}),
+    "layers only": (_LAYERS, {}),
+    # The fewest pairs that it can be asked for. They leave residual sums and pools in float.
+    "layers' inputs only": (_LAYERS, {"OpTypesToExcludeOutputQuantization": _LAYERS, "MatMulConstBOnly": True}),
+}
 
 
 def speed(folder: Path, modelopt_python: str, repeats: int = 5) -> Iterator[Row]:
@@ -82,12 +91,12 @@ def accuracy(name: str, folder: Path, methods: tuple[str, ...] = ("minmax", "ent
         onnx2trtplug.calibrate(model, folder / "samples.npz", cache, method=method)
         onnx2trtplug.rewrite(model, quantized, calibration_cache=cache, min_coverage=1)
         yield row("onnx2trtplug", method)
-    for label, operators in (("all operators", None), ("layers only", ["Conv", "Gemm", "MatMul"])):
-        _quantize_static(model, quantized, calibration, operators)
+    for label, (operators, options) in _PEER_SETTINGS.items():
+        _quantize_static(model, quantized, calibration, operators, options)
         yield row(f"quantize_static, {label}", "minmax")
 
 
-def _quantize_static(model: Path, output: Path, samples: Samples, operators: list[str] | None) -> None:
+def _quantize_static(model: Path, output: Path, samples: Samples, operators: list[str] | None, options: Row) -> None:
     import onnx
     from onnxruntime import quantization
 
@@ -109,14 +118,14 @@ def _quantize_static(model: Path, output: Path, samples: Samples, operators: lis
         op_types_to_quantize=operators,
         activation_type=quantization.QuantType.QInt8,
         weight_type=quantization.QuantType.QInt8,
-        extra_options={"ActivationSymmetric": True, "WeightSymmetric": True},
+        extra_options={"ActivationSymmetric": True, "WeightSymmetric": True, **options},
     )
 
 
 def _results(path: Path, samples: Samples) -> np.ndarray:
     """A row for each sample: the logits of an image, or a sentence's embedding, which is the mean of its tokens."""
     model = graph.load(path)
-    graph.infer(model)
+    rewrite_graph(model, [], load_plugins())  # with no rules, this only recognises the plugin nodes
     feeds = {tensor: samples[tensor.name] for tensor in model.graph.inputs}
     (output,) = evaluate(model, model.graph.sorted_nodes(), feeds, model.graph.outputs)
     if (mask := samples.get("attention_mask")) is not None:

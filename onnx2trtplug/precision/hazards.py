@@ -35,8 +35,8 @@ _GROWING = frozenset(
     "Exp Sinh Cosh Pow Reciprocal Det CumSum ReduceSum ReduceProd ReduceL1 ReduceL2 ReduceSumSquare".split()
 )
 _BOUNDED = frozenset(
-    """Softmax Hardmax Sigmoid HardSigmoid Tanh Softsign Erf Sin Cos Atan Sign LpNormalization LayerNormalization
-    RMSNormalization GroupNormalization InstanceNormalization MeanVarianceNormalization""".split()
+    """Attention Softmax Hardmax Sigmoid HardSigmoid Tanh Softsign Erf Sin Cos Atan Sign LpNormalization
+    LayerNormalization RMSNormalization GroupNormalization InstanceNormalization MeanVarianceNormalization""".split()
 )
 _EXACT_INPUTS = {
     "NonMaxSuppression": ("boxes", "iou_threshold"),

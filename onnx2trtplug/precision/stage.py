@@ -24,6 +24,7 @@ from .signatures import Signature, narrow_signature
 
 _BFLOAT16_OPSET = 22
 _NARROW_SCALE_OPSET = 19
+_MASK_INPUT, _MASK_LIMIT = 3, 2.0**14
 _QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
 # These gain nothing from 16 bits, so they take their inputs as they come.
 _COMPARING = frozenset("Equal Less Greater LessOrEqual GreaterOrEqual ArgMin ArgMax IsNaN IsInf NonZero".split())
@@ -118,6 +119,8 @@ class _Converter:
             except Unsupported as reason:
                 reasons[str(reason)].append(node.label)
                 self._caster.feed(node, set())
+                if op_of(node) in ("RNN", "GRU", "LSTM"):
+                    self._caster.shield(node)
         for tensor in interface:
             if tensor.dtype == float32:
                 self._caster.cast_output(tensor)
@@ -146,10 +149,14 @@ class _Converter:
             return
         if op_of(node) in _PASSIVE and not self._narrow_inputs(node) and not self._only_reads_weights(node, floats):
             return
-        self._refuse_hazards(node, floats.values())
+        # TensorRT-RTX builds Attention only in 16 bits, so there the mask is limited to a size that fits.
+        limits_mask = op_of(node) == "Attention" and floats.get(_MASK_INPUT) in self._wide
+        self._refuse_hazards(node, [t for index, t in floats.items() if not (limits_mask and index == _MASK_INPUT)])
         if node.op == "DequantizeLinear":
             self._refuse_float32_readers(node)
         signature = narrow_signature(node, set(floats), self._dtype, self._model.opset)
+        if limits_mask:
+            self._caster.limit(node, _MASK_INPUT, _MASK_LIMIT)
         self._caster.feed(node, signature.inputs)
         self._narrow_outputs(self._with_plugin(node, signature), signature.outputs)
 
