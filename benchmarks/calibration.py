@@ -32,7 +32,7 @@ Row = dict[str, Any]
 # Each is a whole program, which prints how long it took once its imports were done.
 _TIMED = "import sys, time\n{}\nstart = time.perf_counter()\n{}\nprint(time.perf_counter() - start)"
 _OURS = _TIMED.format(
-    "import onnx2trtplug.job, onnx2trtplug.pipeline",
+    "import onnx2trtplug.jobs.job, onnx2trtplug.pipeline",
     "onnx2trtplug.rewrite(sys.argv[1], sys.argv[3], calibration_cache=sys.argv[2])",
 )
 # The cache overwrites whatever ModelOpt calibrates, so it gets its quickest method, and no cast to fp16.

@@ -25,7 +25,7 @@ def convert(model: PathLike, output: PathLike | None = None, **options: Any) -> 
     The options are those of the command line, with underscores: `precision="fp16"`, `verify=False`.
     A failure raises an `onnx2trtplug.Error`, whose `report` says how far the run got.
     """
-    from .job import Job
+    from .jobs.job import Job
 
     return Job(Path(model), None if output is None else Path(output), Options.of(options), build=True).run()
 
@@ -33,7 +33,7 @@ def convert(model: PathLike, output: PathLike | None = None, **options: Any) -> 
 @collecting_rarely()
 def rewrite(model: PathLike, output: PathLike, **options: Any) -> Report:
     """Write the model with its plugin nodes in place, as ONNX. This needs no TensorRT."""
-    from .job import Job
+    from .jobs.job import Job
 
     return Job(Path(model), Path(output), Options.of(options), build=False).run()
 

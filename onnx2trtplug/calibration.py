@@ -11,7 +11,7 @@ from .definitions import load_definitions
 from .dtypes import bfloat16, float16
 from .errors import CheckError, InputError
 from .graph import Model
-from .inputs import Inputs
+from .jobs.inputs import Inputs
 from .options import Method, Options, flag
 from .outputs import Outputs
 from .precision import reduce_precision

@@ -12,7 +12,7 @@ from .errors import InputError, Unsupported
 from .graph import Model, Node
 from .graph.evaluate import evaluate
 from .graph.operators import reach
-from .inputs import Inputs
+from .jobs.inputs import Inputs
 from .options import Options
 from .outputs import Outputs
 from .quantization.samples import Feeds, Samples

@@ -144,18 +144,11 @@ def byte_count(text: str, what: str) -> int:
     return int(float(match[1]) * 1024 ** "BKMGT".index(match[2] or match[3] or "M"))
 
 
-def _as_list(name: str, value: Any) -> list[Any]:
+def _as_list(name: str, value: Any) -> list[str]:
     if isinstance(value, Mapping):
         return _as_pairs(name, value)
     items = value if isinstance(value, list | tuple) else [value]
-    return [
-        ",".join(_as_pairs(name, item))
-        if isinstance(item, Mapping)
-        else item
-        if isinstance(item, os.PathLike)
-        else str(item)
-        for item in items
-    ]
+    return [",".join(_as_pairs(name, item)) if isinstance(item, Mapping) else str(item) for item in items]
 
 
 def _as_pairs(name: str, mapping: Mapping[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from .errors import InputError
+from .errors import BackendError, InputError
 
 PACKAGE = Path(__file__).parent
 # A wheel holds rules/ and plugins/ inside the package; a checkout holds them beside it.
@@ -12,6 +12,12 @@ _DATA = PACKAGE if (PACKAGE / "rules").is_dir() else PACKAGE.parent
 BUILTIN_RULES = _DATA / "rules"
 BUILTIN_PLUGINS = _DATA / "plugins"
 RUNTIME_LIBRARY = PACKAGE / "libonnx2trtplug.so"
+
+
+def runtime_library() -> Path:
+    if not RUNTIME_LIBRARY.exists():
+        raise BackendError(f"{RUNTIME_LIBRARY} is missing. Install onnx2trtplug again, which builds it.")
+    return RUNTIME_LIBRARY
 
 
 def cache_folder() -> Path:

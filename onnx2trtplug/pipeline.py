@@ -11,12 +11,12 @@ from .building.shapes import Requests, apply_shape_options
 from .building.stage import Build
 from .calibration import apply_cache, apply_precision, bind_cache
 from .definitions import Definitions, load_definitions
+from .jobs.matches import record_matches
 from .lowering import lower
-from .matches import record_matches
 from .rewriting import rewrite_graph
 
 if TYPE_CHECKING:
-    from .job import Job
+    from .jobs.job import Job
 
 _log = logging.getLogger(__name__)
 

@@ -10,6 +10,8 @@ from .errors import Error
 
 VERSION = 1
 """Raised when a key is removed or changes its meaning. New keys do not raise it."""
+Loading = Literal["dynamic", "static", "python", "embedded"]
+"""Through TensorRT's registry; by opening the library; by running it; or not at all, as the engine holds it."""
 
 
 class Section(BaseModel):
@@ -74,8 +76,7 @@ class Port(Section):
 
 class Library(Section):
     path: str
-    loading: Literal["dynamic", "static", "python", "embedded"]
-    """Through TensorRT's registry; by opening it; by running it; or not at all, as the engine holds it."""
+    loading: Loading
 
 
 class Engine(Section):

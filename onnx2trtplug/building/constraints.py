@@ -5,7 +5,7 @@ TensorRT only says that a range is wrong. The graph's symbolic shapes say which 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -58,7 +58,7 @@ def _bound(ranges: Ranges, which: int) -> dict[str, int]:
     return {name: sizes[which] for name, sizes in ranges.items()}
 
 
-def _holds_with(constraint: _Constraint, others: dict[str, int], group: frozenset[str], size: int) -> bool:
+def _holds_with(constraint: _Constraint, others: dict[str, int], group: Iterable[str], size: int) -> bool:
     return constraint.holds(others | dict.fromkeys(group, size))
 
 

@@ -16,7 +16,7 @@ from ..graph import Model, Node, save
 from ..lowering import CREATOR, Lowering
 from ..options import Options
 from ..outputs import Outputs, scratch_folder
-from ..paths import RUNTIME_LIBRARY
+from ..paths import RUNTIME_LIBRARY, runtime_library
 from ..sdk.registry import Creator, Registry
 from .backends import FULL, PORTABLE_TARGETS, RTX
 from .diagnosis import Advice, build_error, plain, range_advice, refusal_error
@@ -93,9 +93,7 @@ class Build:
         """What the engine needs."""
         loaded = dict(self._tensorrt.libraries)
         if with_ours:
-            if not RUNTIME_LIBRARY.exists():
-                raise BackendError(f"{RUNTIME_LIBRARY} is missing. Install onnx2trtplug again, which builds it.")
-            self._tensorrt.call("load", RUNTIME_LIBRARY, doing="loading the runtime library")
+            self._tensorrt.call("load", runtime_library(), doing="loading the runtime library")
             loaded = {RUNTIME_LIBRARY: True, **loaded}
         libraries = {}
         for path, embeddable in loaded.items():
@@ -104,16 +102,11 @@ class Build:
                     f"{path} cannot be stored in an engine: only a library that leaves registering to getCreators "
                     "can. Drop --embed-plugins, and load it before the engine."
                 )
-            libraries[path] = report.Library(
-                path=str(self._engine.with_name(path.name) if path is RUNTIME_LIBRARY else path),
-                loading="embedded"
-                if self._options.embed_plugins
-                else "dynamic"
-                if embeddable
-                else "python"
-                if path.suffix == ".py"
-                else "static",
-            )
+            loading: report.Loading = "python" if path.suffix == ".py" else "static"
+            if embeddable:
+                loading = "embedded" if self._options.embed_plugins else "dynamic"
+            shipped = self._engine.with_name(path.name) if path is RUNTIME_LIBRARY else path
+            libraries[path] = report.Library(path=str(shipped), loading=loading)
         return libraries
 
     def _parse(self, model: Model, scratch: Path) -> Parsed:

@@ -14,7 +14,7 @@ from .settings import ModelArgument, Settings, takes
 from .terminal import clear_progress, print_error, print_rows
 
 if TYPE_CHECKING:
-    from ..job import Job
+    from ..jobs.job import Job
     from ..report import Report
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def convert(
     ] = None,
 ) -> None:
     """Replace subgraphs with plugins, and build an engine."""
-    from ..job import Job
+    from ..jobs.job import Job
 
     entries = [entry for model in models or () for entry in settings.config.entries_for(model)]
     if not (entries := entries or settings.config.models):
@@ -55,7 +55,7 @@ def rewrite(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="The file to write.")],
 ) -> None:
     """Replace subgraphs with plugin nodes, and write the model as ONNX. Needs no TensorRT."""
-    from ..job import Job
+    from ..jobs.job import Job
 
     _show(Job(model, output, settings.options(model), build=False).run(), settings)
 
@@ -66,7 +66,7 @@ def _own_options(settings: Settings, entry: dict[str, Any]) -> Options:
 
 
 def _convert_several(jobs: list[Job], settings: Settings) -> None:
-    from ..job import run_jobs
+    from ..jobs.job import run_jobs
 
     def finished(job: Job, error: Error | None) -> None:
         if error is None:
@@ -85,7 +85,7 @@ def _convert_several(jobs: list[Job], settings: Settings) -> None:
 
 
 def _show(report: Report, settings: Settings) -> None:
-    from ..summary import summarize
+    from ..jobs.summary import summarize
 
     clear_progress()
     if not settings.quiet:

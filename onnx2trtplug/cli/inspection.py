@@ -37,7 +37,7 @@ def list_plugins(settings: Settings, as_json: JsonOption = False) -> None:
 @takes("plugins")
 def doctor(settings: Settings, as_json: JsonOption = False) -> None:
     """Show what is installed, and try a small conversion."""
-    from ..doctor import examine
+    from ..jobs.doctor import examine
 
     findings = examine(settings.options())
     clear_progress()

@@ -12,9 +12,9 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import typer
 
-from ..config import Config, read_config
 from ..errors import Error
 from ..options import Options, flag
+from .config import Config, read_config
 from .terminal import showing_progress
 
 Command = Callable[..., None]
@@ -57,7 +57,7 @@ def takes(*groups: str) -> Callable[[Command], Command]:
                     command(settings, **arguments)
                 except Error as error:
                     if error.report is None and "checks" in groups:
-                        from ..publishing import publish_bad_usage
+                        from ..jobs.publishing import publish_bad_usage
 
                         publish_bad_usage(error, *map(settings.merged({}).get, ("report", "summary")))
                     raise

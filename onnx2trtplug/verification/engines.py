@@ -14,7 +14,7 @@ from ..building.user_plugins import sort_plugins
 from ..deployment import load_engine
 from ..errors import BackendError, Error, Unsupported
 from ..host import gpu_architecture
-from ..job import Job
+from ..jobs.job import Job
 from ..options import Options
 
 _WARM_UP_RUNS, _TIMED_RUNS = 5, 30

@@ -18,7 +18,7 @@ from ..errors import Unsupported
 from ..graph import Model, Tensor
 from ..graph.evaluate import RunPlugin, evaluate, run_reference
 from ..host import gpu_architecture
-from ..job import Job
+from ..jobs.job import Job
 from ..options import Options
 from ..rewriting import rewrite_graph
 from ..rewriting.checking import Trial

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx2trtplug import InputError, convert, inputs
+from onnx2trtplug import InputError, convert
+from onnx2trtplug.jobs import inputs
 from onnx2trtplug.options import Options
 from tests.support.conversions import (
     PROGRAM,

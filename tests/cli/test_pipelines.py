@@ -11,10 +11,10 @@ import pytest
 
 import onnx2trtplug
 from onnx2trtplug import InputError, convert
+from onnx2trtplug.jobs.publishing import markdown
+from onnx2trtplug.jobs.summary import summarize
 from onnx2trtplug.options import Options
-from onnx2trtplug.publishing import markdown
 from onnx2trtplug.report import Report
-from onnx2trtplug.summary import summarize
 from tests.support.conversions import PROGRAM, RELU, ROOT, environment, read_json, run_program, write_model
 
 pytest.importorskip("tensorrt_rtx")

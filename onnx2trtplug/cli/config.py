@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError
-from .options import Options
+from ..errors import InputError
+from ..options import Options
 
 Settings = dict[str, Any]
 

@@ -15,11 +15,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ..options import OUTPUT_OPTIONS, Options, byte_count
+from ..outputs import Outputs, scratch_folder
+from ..paths import BUILTIN_PLUGINS, BUILTIN_RULES, PACKAGE, RUNTIME_LIBRARY, trim_cache
+from ..report import InputFile, Report
 from .inputs import Inputs, conversions_folder
-from .options import OUTPUT_OPTIONS, Options, byte_count
-from .outputs import Outputs, scratch_folder
-from .paths import BUILTIN_PLUGINS, BUILTIN_RULES, PACKAGE, RUNTIME_LIBRARY, trim_cache
-from .report import InputFile, Report
 
 DEFAULT_LIMIT = "10G"
 _LIMIT = "ONNX2TRTPLUG_CACHE_SIZE"

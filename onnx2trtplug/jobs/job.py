@@ -12,17 +12,17 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from . import __version__
-from .building.backends import FULL, local_backend
-from .building.process import TensorRT
+from .. import __version__
+from ..building.backends import FULL, local_backend
+from ..building.process import TensorRT
+from ..driver import gpu_name
+from ..errors import Error, InputError, as_error
+from ..options import Options
+from ..outputs import Outputs
+from ..report import Report
 from .cache import Entry
-from .driver import gpu_name
-from .errors import Error, InputError, as_error
 from .inputs import Inputs
-from .options import Options
-from .outputs import Outputs
 from .publishing import publish
-from .report import Report
 
 _log = logging.getLogger(__name__)
 _DEPENDENCIES = ("numpy", "onnx", "onnxruntime", "triton")
@@ -42,7 +42,7 @@ class Job:
         try:
             with self.outputs:
                 self._claim_outputs()
-                self._convert() if self._build else self._rewrite()
+                (self._convert if self._build else self._rewrite)()
         except Exception as error:
             failure = as_error(error)
             self._record_failure(failure)
@@ -78,14 +78,14 @@ class Job:
     def _claim_outputs(self) -> None:
         self.outputs.protect(self.inputs.paths)
         if not os.path.isfile(self.model):  # noqa: PTH113, as Path.is_file can raise
-            from .graph import load
+            from ..graph import load
 
             load(self.model)  # for its error, before any folder is made
         for path in self.named_outputs():
             self.outputs.claim(path)
 
     def _rewrite(self) -> None:
-        from . import pipeline
+        from .. import pipeline
 
         pipeline.rewrite(self)
 
@@ -98,7 +98,7 @@ class Job:
                     self.report, stored.cached = stored, True
                     self.outputs.protect(self.inputs.paths)
                     return
-            from . import pipeline
+            from .. import pipeline
 
             pipeline.convert(self, tensorrt)
         if entry is not None:
@@ -107,7 +107,7 @@ class Job:
     def _record_failure(self, failure: Error) -> None:
         self.report.failed(failure)
         if self.report.nodes_before is None and (self.options.report or self.options.summary):
-            from .graph.reading import read_model
+            from ..graph.reading import read_model
 
             with suppress(InputError):  # the run stopped before it knew of the external data, which is no less an input
                 self.inputs.add("external_data", read_model(self.model)[1])

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from .building.backends import FULL, TITLES
-from .paths import RUNTIME_LIBRARY
-from .report import Engine, Profile, Report
+from ..building.backends import FULL, TITLES
+from ..paths import RUNTIME_LIBRARY
+from ..report import Engine, Profile, Report
 
 
 def summarize(report: Report) -> dict[str, list[str]]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .errors import CheckError
-from .report import Report, RuleResult
-from .rewriting import Rewrite
+from ..errors import CheckError
+from ..report import Report, RuleResult
+from ..rewriting import Rewrite
 
 
 def record_matches(report: Report, rewritten: Rewrite, expected: Mapping[str, int]) -> None:

@@ -8,13 +8,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from .building.backends import TITLES, Backend, installed_backends, local_backend
-from .building.process import TensorRT
-from .driver import gpu_architecture, gpu_name
-from .errors import BackendError, as_error
+from ..building.backends import TITLES, Backend, installed_backends, local_backend
+from ..building.process import TensorRT
+from ..driver import gpu_architecture, gpu_name
+from ..errors import as_error
+from ..options import Options
+from ..paths import cache_folder, runtime_library
 from .job import Job, versions
-from .options import Options
-from .paths import RUNTIME_LIBRARY, cache_folder
 
 _TRIAL = """<ir_version: 10, opset_import: ["": 18]>
 trial (float[batch, 64] x) => (float[batch, 64] y) <float low = {0}, float high = {6}> { y = Clip(x, low, high) }"""
@@ -29,12 +29,12 @@ class Finding:
 
 def examine(options: Options) -> list[Finding]:
     findings = [Finding(name, True, version) for name, version in versions().items()]
-    checks: dict[str, Callable[[], str]] = {"GPU": _gpu, "runtime library": _runtime_library, "cache": _cache}
+    checks: dict[str, Callable[[], object]] = {"GPU": _gpu, "runtime library": runtime_library, "cache": _cache}
     checks |= {name: lambda name=name: _start(name) for name in installed_backends()}
     checks["trial conversion"] = lambda: _convert(options)
     for subject, check in checks.items():
         try:
-            findings.append(Finding(subject, True, check()))
+            findings.append(Finding(subject, True, str(check())))
         except Exception as error:
             findings.append(Finding(subject, False, str(as_error(error))))
     return findings
@@ -43,12 +43,6 @@ def examine(options: Options) -> list[Finding]:
 def _gpu() -> str:
     gpu = gpu_architecture()
     return f"{gpu_name()}, SM {gpu // 10}.{gpu % 10}" if gpu else "none; TensorRT-RTX builds engines without one"
-
-
-def _runtime_library() -> str:
-    if not RUNTIME_LIBRARY.exists():
-        raise BackendError(f"{RUNTIME_LIBRARY} is missing. Install onnx2trtplug again, which builds it.")
-    return str(RUNTIME_LIBRARY)
 
 
 def _cache() -> str:
@@ -69,6 +63,6 @@ def _convert(options: Options) -> str:
     backend = local_backend(options.backend, options.target)
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(onnx.parser.parse_model(_TRIAL), model := Path(folder, "trial.onnx"))
-        trial = Options(backend=options.backend, target=options.target, plugin=options.plugin, cache=False)
-        Job(model, None, dataclasses.replace(trial, expect=("relu6=1",)), build=True).run()
+        machine = {name: getattr(options, name) for name in ("backend", "target", "plugin")}
+        Job(model, None, Options(**machine, expect=("relu6=1",), cache=False), build=True).run()
     return f"{TITLES[backend.name]} built an engine with a plugin layer, for SM {', '.join(map(str, backend.targets))}"

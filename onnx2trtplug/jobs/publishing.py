@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .errors import Error, InputError
-from .outputs import Outputs
-from .report import VERSION, Report
+from ..errors import Error, InputError
+from ..outputs import Outputs
+from ..report import VERSION, Report
 from .summary import summarize
 
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from .options import Options
-from .paths import cache_folder
-from .report import InputFile
+from ..options import Options
+from ..paths import cache_folder
+from ..report import InputFile
 
 _REMEMBERED_FROM = 1 << 24
 # A file that changed this recently could change again and keep its times, on a file system with a coarse clock.
