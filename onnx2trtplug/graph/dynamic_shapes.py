@@ -87,6 +87,12 @@ class DynamicShapes:
         (shape[setting(node, "axis", self.opset)],) = self._list(node, "K")
         return shape
 
+    def _of_STFT(self, node: Node) -> PartialShape:
+        (batch, samples, *_), (step,) = _shape(node), self._list(node, "frame_step")
+        (length,) = self._list(node, "frame_length") or _shapes(node)[2]
+        bins = length // 2 + 1 if setting(node, "onesided", self.opset) else length
+        return [batch, (samples - length) // step + 1, bins, 2]
+
     def _of_Tile(self, node: Node) -> PartialShape:
         return [size * count for size, count in zip(_shape(node), self._list(node, "repeats"), strict=True)]
 

@@ -86,3 +86,10 @@ def test_inferred_shapes_and_constants_are_those_that_onnx_runtime_computes(tmp_
             if tensor.constant:
                 np.testing.assert_array_equal(tensor.value, actual)
         assert known > 10
+
+
+def test_the_frames_of_an_stft_follow_from_a_dynamic_length():
+    tensors = inferred(
+        "g (float[N, L] x, float[20] window) => (float[] y) <int64 step = {5}> { y = STFT(x, step, window) }"
+    )
+    assert [substitute(size, {"N": 2, "L": 104}) for size in tensors["y"].shape] == [2, 17, 11, 2]
