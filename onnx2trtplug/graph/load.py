@@ -17,7 +17,7 @@ from .reading import read_model
 
 KeepFunction = Callable[[str, str], bool]
 
-_WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
+_BODY_COUNTS = {"If": 2, "Loop": 1, "Scan": 1, "SequenceMap": 1}
 # What exporters write for an axis that they have no name for. Two such axes need not be equal.
 _ANONYMOUS = {"", "?", "None", "-1", "*"}
 
@@ -126,9 +126,11 @@ def _import(model: Model, proto: onnx.GraphProto, owner: Node | None, outer: Cha
         for read in node.inputs:
             if read is not None:
                 read.readers[node] = None
-        if node.domain or node.op in _WITH_BODIES:
+        if node.domain or node.op in _BODY_COUNTS:
             model.opsets.setdefault(node.domain, 1)
             node.bodies = {a.name: _import(model, a.g, node, scope) for a in item.attribute if a.HasField("g")}
+        if not node.domain and (not node.outputs or len(node.bodies) != _BODY_COUNTS.get(node.op, 0)):
+            raise InputError(f"{node.label} lacks an output or a body. Export the model again.")
 
     graph.outputs = [find(declared.name) for declared in proto.output]
     for tensor in graph.outputs:
@@ -138,6 +140,11 @@ def _import(model: Model, proto: onnx.GraphProto, owner: Node | None, outer: Cha
             local[declared.name].declared = declared
     model.names.update(dict.fromkeys(local, 0))
     model.names.update(dict.fromkeys([node.name for node in nodes], 0))
+    # Protobuf gives bytes for a string that is not UTF-8.
+    dimensions = [dim.dim_param for declared in proto.input for dim in declared.type.tensor_type.shape.dim]
+    for name in (*local, *dimensions, *(text for node in nodes for text in (node.name, node.op, node.domain))):
+        if isinstance(name, bytes):
+            raise InputError(f"the name {name!r} is not UTF-8. Rename it, or export the model again.")
     _sort(graph, nodes)
     return graph
 

@@ -184,6 +184,8 @@ def _copy_fields(source: Message, target: Message, skip: set[str]) -> None:
             continue
         if isinstance(value, str | int):
             setattr(target, field.name, value)
+        elif isinstance(value, bytes):  # a description that is not UTF-8
+            setattr(target, field.name, value.decode(errors="replace"))
         else:
             getattr(target, field.name).extend(value)
 

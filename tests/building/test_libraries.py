@@ -1,5 +1,7 @@
 import json
 import struct
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 
 from onnx2trtplug import BackendError, InputError, convert, rewrite
 from onnx2trtplug.driver import gpu_architecture
-from tests.support.conversions import ROOT, library, write_model
+from tests.support.conversions import ROOT, environment, library, write_model
 from tests.test_docs import files
 
 pytest.importorskip("tensorrt_rtx")
@@ -143,6 +145,19 @@ def test_plugins_list_shows_creators_with_their_fields(command, python_creator):
 def test_rtx_refuses_a_v2_plugin_and_says_who_takes_it(tmp_path):
     with pytest.raises(BackendError, match=r"only IPluginV3.*Old of .*libold\.so.*--backend tensorrt"):
         convert(write_model(tmp_path / "m.onnx", chain("Old")), plugin=library("Old", "V2", "LISTS_CREATORS"))
+
+
+def test_tensorrt_11_takes_v2_and_v3_libraries_through_the_same_loader():
+    if find_spec("tensorrt_lean") is None:
+        pytest.skip("needs tensorrt-lean")
+    paths = [str(library()), str(library("Old", "V2", "LISTS_CREATORS"))]
+    script = f"""
+import pathlib, tensorrt_lean as trt
+from onnx2trtplug.building.libraries import load_library
+print(*[load_library(trt, pathlib.Path(path)) for path in {paths} * 2])
+print(*[type(trt.get_plugin_registry().get_creator(name, "1", "")).__name__ for name in ("Twice", "Old")])"""
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment(), text=True)
+    assert printed.split() == ["True"] * 4 + ["IPluginCreatorV3One", "IPluginCreator"]
 
 
 def test_a_missing_creator_is_reported_with_the_near_ones(tmp_path):

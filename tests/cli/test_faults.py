@@ -72,8 +72,10 @@ def refused(command, tmp_path):
         (model_proto("g (float[2] x) => (float[2] y) { a = Add(x, y) y = Relu(a) }").SerializeToString(), "cycle"),
         (model_proto("g (float[2] x) => (float[2] y) { y = Add(x, z) }").SerializeToString(), "nothing produces it"),
         (model_proto("g (float[2] x) => (float[2] y) { y = Abs(x) y = Neg(x) }").SerializeToString(), "defined twice"),
+        (model_proto("g (bool c) => (float y) { y = If(c) }").SerializeToString(), "lacks an output or a body"),
+        (model_proto(RELU).SerializeToString().replace(b"batch", b"b\xe2tch"), "is not UTF-8"),
     ],
-    ids=["empty", "truncated", "html", "zip", "lfs", "cycle", "dangling", "twice"],
+    ids=["empty", "truncated", "html", "zip", "lfs", "cycle", "dangling", "twice", "no branches", "latin-1"],
 )
 def test_a_file_that_is_no_usable_model(refused, tmp_path, contents, says):
     (tmp_path / "m.onnx").write_bytes(contents)
@@ -176,6 +178,14 @@ def test_a_path_that_is_not_utf_8(tmp_path):
     (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
     report = convert(write_model(folder / "m.onnx", RELU), report=folder / "r.json", summary=folder / "s.md")
     assert read_json(folder / "r.json")["outputs"] == report.outputs == [str(folder / "m.engine")]
+
+
+def test_a_description_that_is_not_utf_8_does_no_harm(tmp_path):
+    proto = model_proto(RELU)
+    proto.doc_string = "cafe"
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString().replace(b"cafe", b"caf\xe9"))
+    rewrite(tmp_path / "m.onnx", tmp_path / "out.onnx")
+    assert onnx.load(tmp_path / "out.onnx").doc_string == "caf\ufffd"
 
 
 def test_read_only_folders(tmp_path):
