@@ -57,7 +57,7 @@ def _compile(kernel: Specialization, architecture: int) -> Compiled | Error:
         name: describe(value, (index,), is_constexpr(function.fn, name))
         for index, (name, value) in enumerate(kernel.arguments.items())
     }
-    options = {"num_warps": kernel.num_warps, "num_stages": kernel.num_stages, "enable_fp_fusion": True}
+    options = {**kernel.options, "enable_fp_fusion": True}
     try:
         source = ASTSource(function, signature, constants, hints)
         compiled = triton.compile(source, GPUTarget("cuda", architecture, _WARP), options)

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from ..dtypes import POISON
 from ..errors import BackendError
-from ..sdk.launch import Buffer, FileBuffer, Variable
+from ..sdk.launch import PROCESSORS, Buffer, FileBuffer, Variable
 from ..sdk.plugin import Plugin
 from ..sdk.spec import Spec
 from ..sizes import Dim, substitute
@@ -40,6 +40,8 @@ class Interpreter:
         inputs, run = self._recording.inputs, self._recording.run
         shapes = [np.shape(array) for array in arrays]  # type: ignore[arg-type]
         sizes = {name: shapes[at.input][at.axis] // at.divisor for name, at in self._recording.symbols.items()}
+
+        sizes[PROCESSORS] = 3  # few, so that a persistent kernel loops even on small inputs
 
         def evaluate(*dims: Dim) -> Any:
             return tuple(substitute(dim, sizes) for dim in dims)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..dtypes import TENSORRT_TYPES
 from ..errors import Unsupported
+from ..sdk.launch import PROCESSORS
 from ..sdk.spec import Spec
 from ..sizes import Dim, fold
 from .data_file import Section
@@ -22,7 +23,7 @@ CREATOR = "Onnx2TrtPlug"
 """The one plugin creator of the native library."""
 VERSION = 1
 _MAX_RANK = 8
-_EXPRESSIONS = ("constant", "axis", "add", "multiply", "floor_divide", "max", "min", "less")
+_EXPRESSIONS = ("constant", "axis", "add", "multiply", "floor_divide", "max", "min", "less", PROCESSORS)
 
 
 class Source(IntEnum):
@@ -65,6 +66,8 @@ class Plan:
 
     def value(self, size: Dim) -> int:
         def symbol(name: str) -> int:
+            if name == PROCESSORS:
+                return self._expression(name, 0, 0)
             index, axis, divisor = self.symbols[name]
             whole = self._expression("axis", index, axis)
             return whole if divisor == 1 else self._expression("floor_divide", whole, self.value(divisor))

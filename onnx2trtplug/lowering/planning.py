@@ -12,11 +12,11 @@ import numpy as np
 
 from ..dtypes import TENSORRT_TYPES, int8, int32, uint8
 from ..errors import Error, InputError, Unsupported
-from ..sdk.launch import Buffer, FileBuffer, Launch, Variable
+from ..sdk.launch import MOST_PROCESSORS, PROCESSORS, Buffer, FileBuffer, Launch, Variable
 from ..sdk.plugin import Plugin, spec_of
 from ..sdk.registry import describe_failure
 from ..sdk.spec import Spec
-from ..sizes import Dim, Size, cdiv, maximum, product
+from ..sizes import Dim, Size, cdiv, maximum, product, substitute
 from .cache import Progress, obtain
 from .data_file import DEFAULT_NAME, DataFile
 from .plan import Image, Plan, Source, Step
@@ -161,7 +161,12 @@ class _Draft:
 
     def _workspace(self, size: Dim) -> tuple[Source, int]:
         if self.in_body:  # TensorRT-RTX fails to build a layer that asks for workspace there
-            self.outputs.append(Spec(int32, [maximum(cdiv(size, int32.itemsize), 1)]))
+            bound = substitute(size, {PROCESSORS: MOST_PROCESSORS})
+            if bound != size:
+                self.plan.requirements.append(
+                    (self.plan.value(size <= bound), "its workspace is too small on this GPU")
+                )
+            self.outputs.append(Spec(int32, [maximum(cdiv(bound, int32.itemsize), 1)]))
             return Source.OUTPUT, _append(self.plan.outputs, self.plan.tensor(self.outputs[-1]))
         return Source.WORKSPACE, _append(self.plan.workspaces, self.plan.value(size))
 

@@ -33,12 +33,12 @@ class Specialization:
     kernel: Any
     arguments: dict[str, Any]
     """Constants and Parameters, alone or in tuples."""
-    num_warps: int
-    num_stages: int
+    options: dict[str, Any]
+    """Triton's."""
 
     @cached_property
     def key(self) -> str:
-        text = fingerprint((self.kernel, *self.arguments.values(), self.num_warps, self.num_stages))
+        text = fingerprint((self.kernel, *self.arguments.values(), self.options))
         return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
@@ -72,4 +72,5 @@ def specialize(launch: Launch) -> tuple[Specialization, list[Buffer | Variable]]
     values = arguments(launch)
     abstracted = {name: abstract(value) for name, value in values.items()}
     given = [leaf for leaf in leaves(tuple(values.values())) if isinstance(leaf, Buffer | Variable)]
-    return Specialization(launch.kernel, abstracted, launch.num_warps, launch.num_stages), given
+    options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "maxnreg": launch.max_registers}
+    return Specialization(launch.kernel, abstracted, options), given

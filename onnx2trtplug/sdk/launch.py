@@ -13,6 +13,8 @@ from ..sizes import Dim, Size, known_divisor
 from .spec import Spec, require
 
 BufferKind = Literal["input", "output", "workspace", "constant", "state", "file"]
+PROCESSORS = "processors"
+MOST_PROCESSORS = 256
 
 
 class Buffer(Spec):
@@ -69,6 +71,7 @@ class Launch:
     named: dict[str, Any]
     num_warps: int
     num_stages: int
+    max_registers: int | None
     when: Dim
 
 
@@ -81,6 +84,8 @@ class Launcher:
         """The architectures that the kernels are compiled for, as 80, 89, 90, 120."""
         self.shared_memory = shared_memory
         """The bytes of shared memory that one block may use on every target."""
+        self.processors = Size.named(PROCESSORS)
+        """The number of multiprocessors of the GPU that runs the engine, for the grid of a persistent kernel."""
         self.launches: list[Launch] = []
         self.buffers: list[Buffer] = []
         self.requirements: list[tuple[Size, str]] = []
@@ -94,6 +99,7 @@ class Launcher:
         when: Dim = 1,
         num_warps: int = 4,
         num_stages: int = 2,
+        max_registers: int | None = None,
         **named: Any,
     ) -> None:
         """Launch `kernel`, unless the grid is empty or `when` is 0 for the sizes of the call.
@@ -103,7 +109,7 @@ class Launcher:
         """
         if when != 0:
             grid = grid if isinstance(grid, tuple) else (grid,)
-            self.launches.append(Launch(kernel, grid, arguments, named, num_warps, num_stages, when * 1))
+            self.launches.append(Launch(kernel, grid, arguments, named, num_warps, num_stages, max_registers, when * 1))
 
     def require(self, condition: Dim, reason: str) -> None:
         """Fail, with `reason`, any call for whose sizes `condition` is 0. For equality, write `(a <= b) & (b <= a)`."""

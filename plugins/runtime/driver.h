@@ -41,7 +41,8 @@ public:
 };
 
 struct Driver {
-    static constexpr int computeMajor = 75, computeMinor = 76, maxDynamicSharedMemory = 8, hostMemoryMapped = 2;
+    static constexpr int processorCount = 16, computeMajor = 75, computeMinor = 76, maxDynamicSharedMemory = 8,
+                         hostMemoryMapped = 2;
 
     static Driver const& get() {
         static Driver const driver;
@@ -88,12 +89,13 @@ struct Driver {
     }
 
     // The current device's compute capability, as 90 for 9.0.
-    int architecture() const {
-        int device, major, minor;
+    int architecture() const { return attribute(computeMajor) * 10 + attribute(computeMinor); }
+
+    int attribute(int which) const {
+        int device, value;
         contextDevice(&device);
-        deviceAttribute(&major, computeMajor, device);
-        deviceAttribute(&minor, computeMinor, device);
-        return major * 10 + minor;
+        deviceAttribute(&value, which, device);
+        return value;
     }
 
 private:

@@ -21,13 +21,19 @@ public:
 
     Execution(Execution const&) = delete;
 
+    void setProcessors(int64_t count) {
+        processors = std::min(count, mostProcessors);
+        shaped = false;
+    }
+
     void reshape(trt::Tensor const* in, int32_t inputCount, trt::Tensor const* out) {
         shaped = false;
         sizes.checkInputCount(inputCount);
         for (size_t at = 0; at < plan.inputs.size(); ++at) sizes.checkType("input ", at, plan.inputs[at], in[at]);
         for (size_t at = 0; at < plan.outputs.size(); ++at) sizes.checkType("output ", at, plan.outputs[at], out[at]);
         sizes.evaluate(
-            [&](int64_t input, int64_t axis) { return Range{in[input].dims.size[axis], in[input].dims.size[axis]}; });
+            [&](int64_t input, int64_t axis) { return Range{in[input].dims.size[axis], in[input].dims.size[axis]}; },
+            {processors, processors});
         for (size_t at = 0; at < plan.inputs.size(); ++at)
             sizes.checkShape("input ", at, plan.inputs[at], in[at].dims, in[at].dims);
         for (size_t at = 0; at < plan.outputs.size(); ++at)
@@ -68,6 +74,7 @@ private:
     Plan const& plan;
     Sizes sizes;
     bool shaped = false;
+    int64_t processors = mostProcessors;
     std::vector<Value> axes;
     std::vector<uint64_t> parameters;
     std::vector<void*> pointers;

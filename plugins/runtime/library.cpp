@@ -143,6 +143,7 @@ private:
         execution.sections.clear();
         for (int64_t size : plan.states) execution.states.push_back(states.emplace_back(size).address);
         for (auto const& section : shared.sections) execution.sections.push_back(section->address);
+        execution.setProcessors(Driver::get().attribute(Driver::processorCount));
         resident = &shared;
     }
 
@@ -167,7 +168,7 @@ private:
         for (auto const& output : plan.outputs)
             for (Value size : output.shape) needed[size] = true;
         for (size_t at = needed.size(); at-- > 0;)
-            if (auto [kind, left, right] = plan.expressions[at]; needed[at] && kind > Expression::axis)
+            if (auto [kind, left, right] = plan.expressions[at]; needed[at] && Expression::combines(kind))
                 needed[left] = needed[right] = true;
         std::vector<trt::Expression const*> built(needed.size());
         for (size_t at = 0; at < built.size(); ++at) {
@@ -175,6 +176,7 @@ private:
             auto [kind, left, right] = plan.expressions[at];
             if (kind == Expression::constant) built[at] = builder.constant(left);
             else if (kind == Expression::axis) built[at] = in[left].size[right];
+            else if (kind == Expression::processors) fail("an output's shape depends on the GPU");
             else built[at] = builder.operation(operations[kind - Expression::add], built[left], built[right]);
             if (!built[at]) fail("TensorRT refused an expression in an output's shape");
         }

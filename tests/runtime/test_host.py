@@ -1,5 +1,6 @@
 """The native library on a GPU, through the calls that TensorRT makes."""
 
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -81,6 +82,26 @@ def test_a_call_that_breaks_a_requirement_fails(run_plugin):
     assert call(np.ones(4, float32))[0].shape == (4,)
     with pytest.raises(BackendError, match="shapes do not fit: the rows must come in pairs"):
         call(np.ones(3, float32))
+
+
+def test_a_grid_can_have_one_block_for_each_processor(run_plugin):
+    @kernel
+    def count_blocks(y, places):
+        tl.store(places + tl.program_id(0), 1)
+        tl.store(y, tl.num_programs(0))
+
+    class Persistent(AddStored):
+        def launch(self, run, x):
+            run(count_blocks, run.processors, run.outputs[0], run.workspace(int32, run.processors), max_registers=32)
+
+    x = np.zeros(1, int32)
+    lowered = compile_plugin(Persistent(), x)
+    assert lowered_layer(lowered).shapes([Layout(int32, (1,))]).workspace == 256 * 4
+    assert ".maxnreg 32" in lowered.kernels[0].ptx
+    processors = ctypes.c_int(3)
+    if run_plugin.on_gpu:
+        cuda.call("cuDeviceGetAttribute", ctypes.byref(processors), 16, 0)
+    assert run_plugin(Persistent(), x)[0] == processors.value
 
 
 def test_a_missing_creator_is_named_with_the_near_ones():
