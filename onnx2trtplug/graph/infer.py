@@ -26,6 +26,7 @@ from .save import Exporter, type_proto
 from .schemas import BROADCASTING, RANDOM, READS_ONLY_SHAPE
 
 _LONGEST_EXPRESSION = 200
+_DEEPEST_REPEATED_BODY = 4
 _LARGEST_COMPUTED_CONSTANT = 1 << 24
 # Folding these would undo the quantisation of weights.
 _NEVER_CONSTANT = RANDOM | {"QuantizeLinear", "DequantizeLinear"}
@@ -142,6 +143,8 @@ class Inference:
             _assign(tensor, _Type(np.dtype(dtype), ()))
         # Loop-carried values keep only the sizes that the body does not change; failing that, not even their rank.
         carried = [_type_of(tensor) if tensor else _Type() for tensor in node.inputs[2:]]
+        if body.depth > _DEEPEST_REPEATED_BODY:  # each attempt goes through the loops inside this one again
+            carried = [known._replace(shape=None) for known in carried]
         for attempt in range(3):
             for tensor, known in zip(body.inputs[2:], carried, strict=False):
                 _assign(tensor, known)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,9 @@ import onnx
 from ..errors import InputError
 from ..sizes import Dim, Shape, Size
 from . import weights
+from .functions import KeepFunction, inline
 from .model import LEVEL_STEP, Graph, Model, Node, Tensor, normal_domain
 from .reading import read_model
-
-KeepFunction = Callable[[str, str], bool]
 
 _BODY_COUNTS = {"If": 2, "Loop": 1, "Scan": 1, "SequenceMap": 1}
 # What exporters write for an axis that they have no name for. Two such axes need not be equal.
@@ -45,7 +44,7 @@ def from_text(text: str, keep_function: KeepFunction = lambda domain, name: Fals
 def from_proto(
     proto: onnx.ModelProto, keep_function: KeepFunction = lambda domain, name: False, files: Sequence[Path] = ()
 ) -> Model:
-    model = Model(_inline(proto, keep_function) if proto.functions else proto, files)
+    model = Model(inline(proto, keep_function) if proto.functions else proto, files)
     model.opsets.setdefault("", 18)
     model.graph = _import(model, model.proto.graph, None, ChainMap())
     for tensor in model.graph.inputs:
@@ -67,18 +66,6 @@ def declared_type(declared: onnx.TypeProto, name: str) -> tuple[np.dtype | None,
     tensor = declared.tensor_type
     shape = tuple(size(*entry) for entry in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else None
     return weights.dtype_of(tensor.elem_type), shape
-
-
-def _inline(proto: onnx.ModelProto, keep: KeepFunction) -> onnx.ModelProto:
-    import onnx.inliner
-
-    kept = [(function.domain, function.name) for function in proto.functions if keep(function.domain, function.name)]
-    try:
-        if not kept:
-            return onnx.inliner.inline_local_functions(proto, convert_version=True)
-        return onnx.inliner.inline_selected_functions(proto, kept, exclude=True)
-    except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise InputError(f"its functions cannot be inlined: {error}. Export it without functions.") from error
 
 
 def _import(model: Model, proto: onnx.GraphProto, owner: Node | None, outer: ChainMap[str, Tensor]) -> Graph:

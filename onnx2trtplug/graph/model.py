@@ -215,6 +215,7 @@ class Graph:
         self.model = model
         self.proto = proto
         self.owner = owner
+        self.depth: int = owner.graph.depth + 1 if owner and owner.graph else 0
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
         # Both are ordered sets. `sorted_nodes` gives the nodes in an order that they can run in.

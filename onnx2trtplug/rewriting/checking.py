@@ -16,6 +16,7 @@ from ..graph import PLUGIN_DOMAIN, Model, Node, Tensor
 from ..graph.evaluate import RunPlugin, evaluate, run_reference
 from ..graph.folding import is_few
 from ..graph.model import by_level
+from ..graph.schemas import RANDOM
 from ..sdk.registry import plugin_code
 from ..sizes import substitute, symbols
 from .finding import Match
@@ -73,6 +74,8 @@ class Trial:
                 raise Unsupported(f"the outputs of {node.op} are random")
         self.feeds: dict[Tensor, None] = {}
         self.before = self._upstream(self.old)
+        if drawn := [node.op for node in self.before if node.op in RANDOM and node.op != "Dropout"]:
+            raise Unsupported(f"the outputs of {drawn[0]} are random")
         self.after = [*self._upstream(match.draft.inputs), *match.draft.nodes]
         tensors = [tensor for node in self.before for tensor in (*node.inputs, *node.outputs) if tensor]
         slack = max([1.0, *(node.plugin.tolerance for node in match.draft.nodes if node.plugin)])

@@ -93,3 +93,11 @@ def test_the_frames_of_an_stft_follow_from_a_dynamic_length():
         "g (float[N, L] x, float[20] window) => (float[] y) <int64 step = {5}> { y = STFT(x, step, window) }"
     )
     assert [substitute(size, {"N": 2, "L": 104}) for size in tensors["y"].shape] == [2, 17, 11, 2]
+
+
+def test_deeply_nested_loops_are_not_gone_through_again_and_again():
+    body = "out25 = Concat <axis = 0> (in25, in25)"
+    for depth in range(24, -1, -1):
+        inner = f"b (int64 i{depth}, bool c{depth}, float[] in{depth + 1}) => (bool c{depth}, float[] out{depth + 1})"
+        body = f'out{depth} = Loop(n, "", x) <body = {inner} {{ {body} }}>'
+    assert inferred(f"g (float[1] x, int64 n) => (float[] out0) {{ {body} }}")["out0"].dtype == np.float32

@@ -71,3 +71,14 @@ def test_a_damaged_file_loads_or_is_an_input_error(tmp_path_factory, data):
         assert str(error).endswith(".")
     else:
         assert len(graph.to_proto(model).graph.node) == len(model.graph.nodes)
+
+
+@pytest.mark.parametrize(
+    ("last", "message"), [("Relu", "pass the limit of 5,000,000 nodes"), ("my.F0", "calls itself")]
+)
+def test_functions_that_would_never_finish_inlining_are_refused(last, message):
+    header = '<domain: "my", opset_import: ["": 18, "my": 1]>'
+    callees = [*(f"my.F{at}" for at in range(1, 60)), last]
+    functions = [f"{header} F{at} (a) => (c) {{ b = {op}(a) c = {op}(b) }}" for at, op in enumerate(callees)]
+    with pytest.raises(InputError, match=message):
+        graph.from_text("g (float[1] x) => (float[1] y) { y = my.F0(x) } " + " ".join(functions))
