@@ -200,7 +200,7 @@ def interact(
             tl.store(place, stack.to(TYPE), live[:, None] & (column < WIDTH)[None, :])
 
     each = tl.program_id(0).to(tl.int64) * SAMPLES + tl.arange(0, SAMPLES)
-    if dense is not None:
+    if dense[0] is not None:
         write_dense(output, dense, each, samples, WIDTH)
     if staged is None:
         write_products(output, scales, products, each, tl.arange(0, ROWS), tl.arange(0, ROWS), TRIANGLE)

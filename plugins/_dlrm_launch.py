@@ -9,6 +9,7 @@ from onnx2trtplug.sdk import Buffer, Launcher, Spec, cdiv, float16, float32, int
 
 from ._dlrm_kernels import interact, interact_staged
 from ._dlrm_sources import Row, View
+from ._shapes import tile_length
 
 MOST_ROWS = 64
 """A longer stack goes through the workspace. This also bounds the number of a kernel's arguments."""
@@ -44,8 +45,8 @@ class Tile(NamedTuple):
 
 
 def choose_tile(count: int, width: int, dtype: np.dtype, pooled: bool) -> Tile:
-    rows = min(max(_power_of_two(count), 16), MOST_ROWS)
-    columns = min(max(_power_of_two(width), 32 if dtype == int8 else 16), 256 // max(dtype.itemsize, 2))
+    rows = max(tile_length(count, MOST_ROWS), 16)
+    columns = max(tile_length(width, 256 // max(dtype.itemsize, 2)), 32 if dtype == int8 else 16)
     return Tile(1, rows, columns, (4 if rows == 64 or pooled else 1))
 
 
@@ -88,7 +89,7 @@ def launch_interaction(
     for first in range(0, count, tile.rows):
         fetched = _fetching(rows[first : first + tile.rows], first, tables, dense, pooled)
         settings: dict[str, Any] = {
-            "dense": None if first else copy,
+            "dense": (None,) if first else copy,
             "placement": placement,
             "TYPE": dtype,
             "SAMPLES": tile.samples,
@@ -100,11 +101,17 @@ def launch_interaction(
 
 def launch_pooling(run: Launcher, row: Row, table: Buffer, width: int, tile: Tile | None) -> None:
     """Pool one table's bags into the output, by staging a stack of one vector there."""
-    columns = min(_power_of_two(width), 128)
-    samples, _, columns, warps = tile or Tile(512 // max(columns, 16), 1, columns, 2)
-    absent: dict[str, Any] = dict.fromkeys(("output", "dense", "placement", "scales", "PRECISION"))
+    columns = tile_length(width, 128)
+    samples, _, columns, warps = tile or Tile(max(128 // max(columns, 8), 2), 1, columns, 1)
+    absent: dict[str, Any] = dict.fromkeys(("output", "placement", "scales", "PRECISION"))
     settings = _fetching([row], 0, {0: Stored(table, 0, table.shape[0])}, table, pooled=True) | absent
-    settings |= {"staged": run.outputs[0], "samples": row.samples, "TRIANGLE": (0, 1, 0, 0), "TYPE": table.dtype}
+    settings |= {
+        "dense": (None,),
+        "staged": run.outputs[0],
+        "samples": row.samples,
+        "TRIANGLE": (0, 1, 0, 0),
+        "TYPE": table.dtype,
+    }
     run(
         interact,
         cdiv(row.samples, samples),
@@ -130,10 +137,6 @@ def _fetching(rows: Sequence[Row], first: int, tables: dict[int, Stored], like: 
         "MEANS": _runs((int(row.pool == "mean") for row in rows), first) if pooled else None,
         "FIRST": first,
     }
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
 
 
 def _runs(values: Iterable[Any], first: int) -> tuple[tuple[int, Any], ...]:
