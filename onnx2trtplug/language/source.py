@@ -43,7 +43,7 @@ def read_documents(path: Path) -> list[tuple[Any, Place]]:
     """Each YAML document in the file that is not empty, and where it starts."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(SIZE_LIMIT + 1)
+            text = file.read(SIZE_LIMIT + 1).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     except OSError as error:
         raise InputError(f"Cannot read the rule file {path}: {error.strerror}. Check the value of --rules.") from error
     except UnicodeDecodeError as error:
@@ -54,9 +54,11 @@ def read_documents(path: Path) -> list[tuple[Any, Place]]:
         return list(_Reader(path, text).documents())
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        raise Place(path, mark.line + 1 if mark else 1).error(
-            f"this is not valid YAML: {error.problem}. Indent with spaces, and put quotes around a value that holds "
-            "': ' or starts with one of [ { * & ! | >."
+        number = mark.line if mark else 0
+        line = [*text.splitlines()[number : number + 1], ""][0]
+        raise Place(path, number + 1).error(
+            f"this is not valid YAML: {error.problem}, in {line[:80]!r}. Indent with spaces, not tabs, and put quotes "
+            "around a value that holds ': ' or starts with one of [ { * & ! | > `."
         ) from error
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not a YAML text file: {' '.join(str(error).split())}") from error

@@ -38,6 +38,7 @@ def load(tmp_path, text, name="rule.yaml", **options):
         CLEAN,
         CLEAN.replace("\n", "\r\n"),
         "\ufeff" + CLEAN,
+        CLEAN.replace(": ", ":\u00a0"),
         "\n\n# a comment\n---\n" + CLEAN.replace("\n", "  \n\n") + "---\n",
         CLEAN.replace("match", "Match").replace("where", "WHERE"),
         CLEAN.replace("1e-5", "1.0E-05").rstrip(),
