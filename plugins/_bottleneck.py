@@ -5,52 +5,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, float32, int8, int32, int64, is_static, kernel, tl
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, float32, int8, int32, int64, kernel, tl
 
 from ._int8 import ROUNDER
-from ._layers import Layer, accumulate, activate, affine, linear, rounded, zero_sums
+from ._layers import Layer, Packed, accumulate, activate, affine, linear, rounded, zero_sums
 
-NEAR = 0
-SEQ = 0
-ROUNDER_BITS = np.float32(ROUNDER).view(np.int32)
-WIDE = 256
 NARROW = 64
 """The channels inside a block, to which fewer are padded."""
+ROUNDER_BITS = np.float32(ROUNDER).view(np.int32)
+STREAM = ""
+FIRST = (64, 4)
+ONCE = ""
 
 
 @kernel
-def locate(
-    area: tl.tensor, PIXELS: tl.constexpr, HALO: tl.constexpr, INDEX: tl.constexpr, BACKWARDS: tl.constexpr
-) -> tl.tensor:
-    """This program's image, its pixels there, and which of them it owns: not the HALO at either end."""
-    length: tl.constexpr = PIXELS - 2 * HALO
-    runs, lane = tl.cast((area + length - 1) // length, tl.int32), tl.arange(0, PIXELS)
+def locate(area: tl.tensor, PIXELS: tl.constexpr, INDEX: tl.constexpr, BACKWARDS: tl.constexpr) -> tl.tensor:
+    """This program's image, and its pixels there."""
+    runs = tl.cast((area + PIXELS - 1) // PIXELS, tl.int32)
     program = tl.num_programs(0) - 1 - tl.program_id(0) if BACKWARDS else tl.program_id(0)
-    pixel = (program % runs).to(INDEX) * length - HALO + lane
-    own = pixel < area
-    if HALO:
-        own &= (lane >= HALO) & (lane < PIXELS - HALO)
-    return (program // runs).to(tl.int64), pixel, own
+    return (program // runs).to(tl.int64), (program % runs).to(INDEX) * PIXELS + tl.arange(0, PIXELS)
 
 
 @kernel
 def address(
-    maps: tl.tensor,
-    image: tl.tensor,
-    pixel: tl.tensor,
-    channel: tl.tensor,
-    inside: tl.tensor,
-    area: tl.tensor,
-    FORM: tl.constexpr,
+    maps: tl.tensor, image: tl.tensor, pixel: tl.tensor, channel: tl.tensor, area: tl.tensor, FORM: tl.constexpr
 ) -> tl.tensor:
     """The pointers and mask of a tile [pixels, channels]. FORM is the channel count, and whether channels come last."""
-    maps += image * area * FORM[0]
-    if FORM[1]:
-        pointers = maps + (pixel[:, None] * FORM[0] + channel[None, :])
-    else:
-        pointers = maps + (pixel[:, None] + channel.to(pixel.dtype)[None, :] * area)
-    mask = inside[:, None]
-    return pointers, mask & (channel < FORM[0])[None, :]
+    pixel, channel = pixel[:, None], channel.to(pixel.dtype)[None, :]
+    offset = pixel * FORM[0] + channel if FORM[1] else pixel + channel * area
+    return maps + image * area * FORM[0] + offset, (pixel < area) & (channel < FORM[0])
 
 
 @kernel
@@ -59,12 +42,12 @@ def load_pixels(
     image: tl.tensor,
     pixel: tl.tensor,
     channel: tl.tensor,
-    inside: tl.tensor,
     area: tl.tensor,
     FORM: tl.constexpr,
+    POLICY: tl.constexpr = None,
 ) -> tl.tensor:
-    pointers, mask = address(maps, image, pixel, channel, inside, area, FORM)
-    return tl.load(pointers, mask, 0)
+    pointers, mask = address(maps, image, pixel, channel, area, FORM)
+    return tl.load(pointers, mask, 0, eviction_policy=POLICY if POLICY is not None else "")
 
 
 @kernel
@@ -74,12 +57,12 @@ def store_pixels(
     image: tl.tensor,
     pixel: tl.tensor,
     channel: tl.tensor,
-    own: tl.tensor,
     area: tl.tensor,
     FORM: tl.constexpr,
+    POLICY: tl.constexpr = None,
 ) -> None:
-    pointers, mask = address(maps, image, pixel, channel, own, area, FORM)
-    tl.store(pointers, values, mask)
+    pointers, mask = address(maps, image, pixel, channel, area, FORM)
+    tl.store(pointers, values, mask, eviction_policy=POLICY if POLICY is not None else "")
 
 
 @kernel
@@ -100,12 +83,12 @@ def to_channels_last(
     INDEX: tl.constexpr,
 ) -> None:
     """Transposes `x`, through the layer `br2a` if there is one."""
-    image, pixel, own = locate(area, PIXELS, 0, INDEX, False)
+    image, pixel = locate(area, PIXELS, INDEX, False)
     narrow = tl.arange(0, NARROW)
-    values = load_pixels(x, image, pixel, narrow, own, area, X)
+    values = load_pixels(x, image, pixel, narrow, area, X, ONCE)
     if br2a is not None:
         values = activate(linear(values, br2a, narrow), values.dtype)
-    store_pixels(u, values, image, pixel, narrow, own, area, (NARROW, True))
+    store_pixels(u, values, image, pixel, narrow, area, (NARROW, True))
 
 
 @kernel
@@ -121,6 +104,7 @@ def bottleneck(
     area: tl.tensor,
     width: tl.tensor,
     SKIP_SCALE: tl.constexpr,
+    WIDE: tl.constexpr,
     X: tl.constexpr,
     U: tl.constexpr,
     Y: tl.constexpr,
@@ -128,7 +112,6 @@ def bottleneck(
     INDEX: tl.constexpr,
     STEP: tl.constexpr,
     STAGES: tl.constexpr,
-    HALO: tl.constexpr,
     FLIP: tl.constexpr,
     BACKWARDS: tl.constexpr,
 ) -> None:
@@ -137,68 +120,36 @@ def bottleneck(
     The cut between two launches lies before the 3x3 convolution, the only layer that needs other programs' pixels.
     """
     dtype: tl.constexpr = x.dtype.element_ty
-    wide: tl.constexpr = (Y[0] + WIDE - 1) // WIDE * WIDE
-    image, pixel, own = locate(area, PIXELS, HALO, INDEX, BACKWARDS)
+    image, pixel = locate(area, PIXELS, INDEX, BACKWARDS)
     narrow = tl.arange(0, NARROW)
     if br2b is None:
-        inner = load_pixels(u, image, pixel, narrow, own, area, U)
-    elif HALO and SEQ:
-        above = load_pixels(u, image, pixel - width, narrow, (pixel >= width) & (pixel - width < area), area, U)
-        level = load_pixels(u, image, pixel, narrow, (pixel >= 0) & (pixel < area), area, U)
-        below = load_pixels(u, image, pixel + width, narrow, (pixel + width >= 0) & (pixel + width < area), area, U)
-        lane, column = tl.arange(0, PIXELS)[:, None].broadcast_to(PIXELS, NARROW), (pixel % width)[:, None]
-        sums = zero_sums(u, PIXELS, NARROW)
-        for side in tl.static_range(3):
-            weights = br2b[0] + side * NARROW
-            part = accumulate(zero_sums(u, PIXELS, NARROW), above, weights, narrow, 9 * NARROW, SEQ == 2)
-            part = accumulate(part, level, weights + 3 * NARROW, narrow, 9 * NARROW, SEQ == 2)
-            part = accumulate(part, below, weights + 6 * NARROW, narrow, 9 * NARROW, SEQ == 2)
-            if side != 1:
-                part = tl.where(
-                    column != (width - 1) * (side // 2), tl.gather(part, (lane + side - 1) & (PIXELS - 1), 0), 0
-                )
-            sums += part
-        inner = activate(affine(sums, br2b, narrow), dtype)
-    elif HALO:
-        left, middle, right = zero_sums(u, PIXELS, NARROW), zero_sums(u, PIXELS, NARROW), zero_sums(u, PIXELS, NARROW)
-        for line in range(3):
-            source = pixel + (line - 1) * width
-            patch = load_pixels(u, image, source, narrow, (source >= 0) & (source < area), area, U)
-            weights = br2b[0] + line * 3 * NARROW
-            left = accumulate(left, patch, weights, narrow, 9 * NARROW)
-            middle = accumulate(middle, patch, weights + NARROW, narrow, 9 * NARROW)
-            right = accumulate(right, patch, weights + 2 * NARROW, narrow, 9 * NARROW)
-        lane, column = tl.arange(0, PIXELS)[:, None].broadcast_to(PIXELS, NARROW), (pixel % width)[:, None]
-        middle += tl.where(column > 0, tl.gather(left, (lane - 1) & (PIXELS - 1), 0), 0)
-        middle += tl.where(column < width - 1, tl.gather(right, (lane + 1) & (PIXELS - 1), 0), 0)
-        inner = activate(affine(middle, br2b, narrow), dtype)
+        inner = load_pixels(u, image, pixel, narrow, area, U)
     else:
-        sums = zero_sums(u, PIXELS, NARROW)
-        column = pixel % width
+        sums, column = zero_sums(u, PIXELS, NARROW), pixel % width
         for tap in range(9):
             source, beside = pixel + (tap // 3 - 1) * width + (tap % 3 - 1), column + (tap % 3 - 1)
-            inside = (source >= 0) & (source < area) & (beside >= 0) & (beside < width)
-            patch = load_pixels(tl.multiple_of(u + tap // 9, 8) if NEAR else u, image, source, narrow, inside, area, U)
+            pointers, mask = address(u, image, source, narrow, area, U)
+            patch = tl.load(pointers, mask & ((source >= 0) & (beside >= 0) & (beside < width))[:, None], 0)
             sums = accumulate(sums, patch, br2b[0] + tap * NARROW, narrow, 9 * NARROW)
         inner = activate(affine(sums, br2b, narrow), dtype)
     if br1 is not None:
-        outer = load_pixels(x, image, pixel, narrow, own, area, X)
+        outer = load_pixels(x, image, pixel, narrow, area, X)
 
     next_sums = zero_sums(u, PIXELS, NARROW)
-    for start in tl.range(0, wide, STEP, num_stages=STAGES):
+    for start in tl.range(0, WIDE, STEP, num_stages=STAGES):
         channel = start + tl.arange(0, STEP)
         products = zero_sums(u, PIXELS, STEP)
         if br1 is not None and dtype != tl.int8:  # br2c's bias includes br1's
             products = accumulate(products, outer, br1[0], channel, NARROW, FLIP)
         values = affine(accumulate(products, inner, br2c[0], channel, NARROW, FLIP), br2c, channel)
         if br1 is None:
-            values += widen(load_pixels(x, image, pixel, channel, own, area, X)) * SKIP_SCALE
+            values += widen(load_pixels(x, image, pixel, channel, area, X)) * SKIP_SCALE
         elif dtype == tl.int8:
             values += (rounded(linear(outer, br1, channel, FLIP), -128) - ROUNDER) * SKIP_SCALE
         values = activate(values, dtype)
-        store_pixels(y, values, image, pixel, channel, own, area, Y)
+        store_pixels(y, values, image, pixel, channel, area, Y, STREAM)
         if next_br2a is not None:
-            next_sums = accumulate(next_sums, values, next_br2a[0] + start, narrow, wide)
+            next_sums = accumulate(next_sums, values, next_br2a[0] + start, narrow, WIDE)
     if next_br2a is not None:
         store_pixels(
             next_u,
@@ -206,7 +157,6 @@ def bottleneck(
             image,
             pixel,
             narrow,
-            own,
             area,
             (NARROW, True),
         )
@@ -237,39 +187,43 @@ class Block(NamedTuple):
 class Tile(NamedTuple):
     pixels: int
     step: int
+    """The channels of `y` that are computed at a time."""
     warps: int
     stages: int
     wide_stages: int
-    halo: int = 0
+    """The depth of the pipeline in the loop over those channels."""
+    flip: bool = False
 
 
-def tiles(run: Launcher, dtype: np.dtype, pixels: Dim, block: Block) -> list[tuple[Dim, Tile]]:
+def tiles(run: Launcher, dtype: np.dtype, pixels: Dim, block: Block, is_last: bool) -> list[tuple[Dim, Tile]]:
+    """Each tile with the condition under which it is used. A few pixels are spread over more programs."""
     if dtype == float32:
         return [(1, Tile(64, 32, 4, 2, 1))]
-    return [(pixels <= 16384, Tile(32, 128, 4, 5, 2)), (pixels > 16384, Tile(64, 64, 4, 3, 2))]
+    if dtype == int8:
+        many = Tile(64, 64, 4, 4, 3 if block.br2b else 2, flip=is_last)
+    else:
+        many = Tile(64, 64, 4, 3, 3 if is_last else 2) if block.br2b else Tile(128, 64, 4, 2, 2, flip=True)
+    few = Tile(32, 256, 8, 5, 1, flip=not block.br2b) if is_last else Tile(32, 128, 4, 5, 2)
+    if run.shared_memory < 160 * 1024:
+        return [(1, many)]
+    return [(pixels <= 8192, few), (pixels > 8192, many)]
 
 
-TRANSPOSE = True
-FLIP = False
-REVERSE = True
-FIRST = (64, 4)
-
-
-def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer: Buffer | None) -> None:
-    """`u_buffer` is the input of the first block's br2b, or else of its br2c; None if that block has a br2a."""
+def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer: Buffer) -> None:
+    """`u_buffer` is what the main branch of the first block starts from."""
     (batch, _, height, width), dtype = x_buffer.shape, x_buffer.dtype
     area, channels = height * width, blocks[0].br2c.outputs
-    wide = -(-channels // WIDE) * WIDE
-    index = int32 if is_static(area) and (area + 1024) * wide < 2**30 else int64
+    wide = -(-channels // 256) * 256
+    index = int32 if isinstance(area, int) and (area + 1024) * wide < 2**30 else int64
 
     def scratch(count: int) -> Maps:
         return Maps(run.workspace(dtype, batch, height, width, count), channels_last=True)
 
-    def pack(layer: Layer | None, outputs: int, inputs: int = NARROW) -> tuple[Buffer, ...] | None:
+    def pack(layer: Layer | None, outputs: int, inputs: int = NARROW) -> Packed | None:
         return layer.pack(run, dtype, outputs, inputs) if layer else None
 
-    x, u = Maps(x_buffer), Maps(u_buffer or x_buffer)
-    if blocks[0].br2b and (TRANSPOSE or blocks[0].br2a):
+    x, u = Maps(x_buffer), Maps(u_buffer)
+    if blocks[0].br2b:
         source, u = u, scratch(NARROW)
         br2a = pack(blocks[0].br2a, NARROW)
         run(
@@ -285,17 +239,16 @@ def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer
             num_warps=FIRST[1],
         )
     for position, (block, following) in enumerate(zip(blocks, [*blocks[1:], None], strict=True)):
-        y, next_u = (scratch(channels), scratch(NARROW)) if following else (Maps(run.outputs[0]), None)
+        y, next_u = (scratch(channels), scratch(NARROW)) if following else (Maps(run.outputs[0]), u)
         br2c = replace(block.br2c, bias=block.br2c.bias + block.br1.bias) if block.br1 and dtype != int8 else block.br2c
-        layers = pack(block.br1, wide), pack(block.br2b, NARROW), pack(br2c, wide)
-        next_br2a = pack(following and following.br2a, NARROW, wide)
-        for condition, tile in tiles(run, dtype, batch * area, block):
-            grid = batch * cdiv(area, tile.pixels - 2 * tile.halo)
+        next_br2a = pack(following.br2a if following else None, NARROW, wide)
+        layers = pack(block.br1, wide), pack(block.br2b, NARROW), pack(br2c, wide), next_br2a
+        for condition, tile in tiles(run, dtype, batch * area, block, following is None):
             run(
-                bottleneck, grid, x.buffer, u.buffer, y.buffer, next_u and next_u.buffer,
-                *layers, next_br2a, area, width, block.skip_scale, x.form, u.form, y.form,
-                PIXELS=tile.pixels, INDEX=index, STEP=tile.step, STAGES=tile.wide_stages, HALO=tile.halo,
-                FLIP=FLIP and not following, BACKWARDS=REVERSE and position % 2 == 0,
+                bottleneck, batch * cdiv(area, tile.pixels), x.buffer, u.buffer, y.buffer, next_u.buffer, *layers,
+                area, width, SKIP_SCALE=block.skip_scale, WIDE=wide, X=x.form, U=u.form, Y=y.form, INDEX=index,
+                PIXELS=tile.pixels, STEP=tile.step, STAGES=tile.wide_stages, FLIP=tile.flip,
+                BACKWARDS=position % 2 == 0,  # so that it starts with what the launch before it left in the L2 cache
                 num_warps=tile.warps, num_stages=tile.stages, when=condition,
             )  # fmt: skip
-        x, u = y, next_u or u
+        x, u = y, next_u

@@ -85,8 +85,10 @@ def tiles(run: Launcher, dtype: np.dtype, rows: Dim) -> list[tuple[Dim, Tile]]:
         return [(1, Tile(64, 32, 4, 2))]
     if run.shared_memory < 160 * 1024:
         return [(1, Tile(64, 64 // dtype.itemsize, 4, 3))]
-    large = Tile(64, 128, 4, 2) if dtype == int8 else Tile(128, 64, 8, 3)
-    return [(rows <= 2048, Tile(16, 128, 8, 3)), (rows > 2048, large)]
+    few = (rows <= 2048, Tile(16, 128, 8, 3))
+    if dtype == int8:
+        return [few, (rows > 2048, Tile(64, 128, 4, 2))]
+    return [few, ((rows > 2048) & (rows <= 8192), Tile(64, 64, 4, 4)), (rows > 8192, Tile(128, 64, 8, 3))]
 
 
 def launch_group(run: Launcher, x: Buffer, layers: list[Layer]) -> tuple[Buffer, list[Layer]]:

@@ -1,6 +1,6 @@
 """A matrix product with a weight, for any sizes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def tile_origin(
     band_size: tl.constexpr = GROUP * ((N + COLUMNS - 1) // COLUMNS)
     first = tile // band_size * GROUP
     height = tl.minimum(tl.cast((rows + ROWS - 1) // ROWS, tl.int32) - first, GROUP)
-    return first + tile % band_size % height, tile % band_size // height
+    return (first + tile % band_size % height).to(tl.int64) * ROWS, tile % band_size // height * COLUMNS
 
 
 @kernel
@@ -45,8 +45,27 @@ def store_tile(
     # Offsets within the tile become constants in the instructions, where whole addresses would fill the registers.
     row, column = tl.arange(0, sums.shape[0])[:, None], tl.arange(0, sums.shape[1])[None, :]
     height = tl.minimum(rows - top, sums.shape[0]).to(tl.int32)
-    y += top.to(tl.int64) * N + start
+    y += top * N + start
     tl.store(y + ((row if N < 2**22 else row.to(tl.int64)) * N + column), sums, (row < height) & (column < N - start))
+
+
+@kernel
+def load_band(
+    matrix: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    start: tl.tensor,
+    K: tl.constexpr,
+    SHARE: tl.constexpr,
+    LINES: tl.constexpr,
+    STEP: tl.constexpr,
+) -> tl.tensor:
+    """[LINES, STEP] of a matrix [count, K], from row `first` and column `start`."""
+    line, k = first.to(tl.int64) + tl.arange(0, LINES)[:, None], tl.arange(0, STEP)[None, :]
+    mask = line < count
+    if K % SHARE:
+        mask &= k < K - start
+    return tl.load(matrix + (line * K + k) + start, mask, 0.0)
 
 
 @kernel
@@ -57,76 +76,70 @@ def gemm(
     rows: tl.tensor,
     N: tl.constexpr,
     K: tl.constexpr,
-    PITCH: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
     PRECISION: tl.constexpr,
     SHARE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
 ) -> None:
-    """The second axis of the grid splits K into shares, each with a matrix of its own in `y`."""
-    down, across = tile_origin(tl.program_id(0), rows, N, ROWS, COLUMNS)
-    row = down.to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    column = across.to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
-    k = tl.program_id(1).to(tl.int64) * SHARE + tl.arange(0, STEP)
-    left = x + row[:, None] * K + k[None, :]
-    right = w + (column[None, :] * PITCH + k[:, None] if TRANSPOSED else k[:, None] * PITCH + column[None, :])
-    sums = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for start in range(0, SHARE, STEP):
-        in_left, in_right = (row < rows)[:, None], (column < (N if TRANSPOSED else PITCH))[None, :]
-        if K % SHARE:
-            inside = k.to(tl.int32) < K - start
-            in_left, in_right = in_left & inside[None, :], in_right & inside[:, None]
-        sums = tl.dot(tl.load(left, in_left, 0.0), tl.load(right, in_right, 0.0), sums, input_precision=PRECISION)
-        left += STEP
-        right += STEP if TRANSPOSED else STEP * PITCH
-    store_tile(y + tl.program_id(1).to(tl.int64) * rows * N, sums, down.to(tl.int64) * ROWS, across * COLUMNS, rows, N)
+    """`w` is [N, K]. The second axis of the grid splits K into shares, each with a matrix of its own in `y`.
+
+    COLUMNS may be three times a power of two, which fills the GPU more evenly. A third of them is then summed apart.
+    """
+    extra: tl.constexpr = 0 if COLUMNS % 3 else COLUMNS // 3
+    top, left = tile_origin(tl.program_id(0), rows, N, ROWS, COLUMNS)
+    share = tl.program_id(1)
+    sums = tl.zeros((ROWS, COLUMNS - extra), tl.float32)
+    if extra:
+        more = tl.zeros((ROWS, extra), tl.float32)
+    for step in range(SHARE // STEP):
+        start = share * SHARE + step * STEP
+        values = load_band(x, top, rows, start, K, SHARE, ROWS, STEP)
+        weights = load_band(w, left, N, start, K, SHARE, COLUMNS - extra, STEP)
+        sums = tl.dot(values, weights.T, sums, input_precision=PRECISION)
+        if extra:
+            others = load_band(w, left + 2 * extra, N, start, K, SHARE, extra, STEP)
+            more = tl.dot(values, others.T, more, input_precision=PRECISION)
+    y += share.to(tl.int64) * rows * N
+    store_tile(y, sums, top, left, rows, N)
+    if extra:
+        store_tile(y, more, top, left + 2 * extra, rows, N)
 
 
 @kernel
-def gemm_by_descriptors(
+def persistent_gemm(
     x: tl.tensor,
     w: tl.tensor,
     y: tl.tensor,
     rows: tl.tensor,
     N: tl.constexpr,
     K: tl.constexpr,
-    PITCH: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
-    PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
-    STORE: tl.constexpr,
 ) -> None:
-    """For the copy engine of SM 9.0 and later. A program loads its next tile's operands while it stores this one."""
-    left = tl.make_tensor_descriptor(x, [rows, K], [K, 1], [ROWS, STEP])
-    if TRANSPOSED:
-        right = tl.make_tensor_descriptor(w, [N, K], [PITCH, 1], [COLUMNS, STEP])
-    else:
-        right = tl.make_tensor_descriptor(w, [K, N], [PITCH, 1], [STEP, COLUMNS])
-    if STORE:
-        result = tl.make_tensor_descriptor(y, [rows, N], [N, 1], [ROWS, COLUMNS // STORE])
+    """For 16 bits and Hopper's copy engine, which fetches a program's next operands while it stores a tile."""
+    values = tl.make_tensor_descriptor(x, [rows, K], [K, 1], [ROWS, STEP])
+    weights = tl.make_tensor_descriptor(w, [N, K], [K, 1], [COLUMNS, STEP])
+    if N % 8 == 0:
+        results = tl.make_tensor_descriptor(y, [rows, N], [N, 1], [ROWS, COLUMNS // 2])
     count = tl.cast((rows + ROWS - 1) // ROWS * ((N + COLUMNS - 1) // COLUMNS), tl.int32)
     stored = tl.program_id(0) - tl.num_programs(0)
     for tile in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
-        down, across = tile_origin(tile, rows, N, ROWS, COLUMNS)
+        top, left = tile_origin(tile, rows, N, ROWS, COLUMNS)
         sums = tl.zeros((ROWS, COLUMNS), tl.float32)
         for start in range(0, K, STEP):
-            weights = right.load([across * COLUMNS, start]).T if TRANSPOSED else right.load([start, across * COLUMNS])
-            sums = tl.dot(left.load([down * ROWS, start]), weights, sums, input_precision=PRECISION)
+            sums = tl.dot(values.load([top.to(tl.int32), start]), weights.load([left, start]).T, sums)
         # A counter of its own keeps the store out of the loads' stage of the pipeline.
         stored += tl.num_programs(0)
-        down, across = tile_origin(stored, rows, N, ROWS, COLUMNS)
-        if STORE == 1:
-            result.store([down * ROWS, across * COLUMNS], sums.to(y.dtype.element_ty))
-        elif STORE == 2:
-            low, high = sums.reshape(ROWS, 2, COLUMNS // 2).permute(0, 2, 1).split()
-            result.store([down * ROWS, across * COLUMNS], low.to(y.dtype.element_ty))
-            result.store([down * ROWS, across * COLUMNS + COLUMNS // 2], high.to(y.dtype.element_ty))
-        else:
-            store_tile(y, sums, down * ROWS, across * COLUMNS, rows, N)
+        top, left = tile_origin(stored, rows, N, ROWS, COLUMNS)
+        # Storing by halves leaves shared memory for one more stage.
+        halves = sums.reshape(ROWS, 2, COLUMNS // 2).permute(0, 2, 1).split()
+        for half in tl.static_range(2):
+            if N % 8 == 0:
+                results.store([top.to(tl.int32), left + half * (COLUMNS // 2)], halves[half].to(y.dtype.element_ty))
+            else:
+                store_tile(y, halves[half], top, left + half * (COLUMNS // 2), rows, N)
 
 
 @kernel
@@ -139,33 +152,16 @@ def add_shares(shares: tl.tensor, y: tl.tensor, count: tl.tensor, SPLITS: tl.con
 
 
 @kernel
-def pad_matrix(
-    source: tl.tensor,
-    target: tl.tensor,
-    count: tl.tensor,
-    padded_count: tl.tensor,
-    WIDTH: tl.constexpr,
-    PITCH: tl.constexpr,
-    BLOCK: tl.constexpr,
+def pad_rows(
+    x: tl.tensor, padded: tl.tensor, rows: tl.tensor, K: tl.constexpr, PITCH: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     first = tl.program_id(0).to(tl.int64) * BLOCK
     offset = (first % PITCH).to(tl.int32) + tl.arange(0, BLOCK)
-    at = (first // PITCH + offset // PITCH) * WIDTH + offset % PITCH
-    index = first + tl.arange(0, BLOCK)
-    tl.store(target + index, tl.load(source + at, (offset % PITCH < WIDTH) & (at < count), 0.0), index < padded_count)
-
-
-def padded(run: Launcher, matrix: Buffer, shape: tuple[Dim, int], wanted: tuple[Dim, int]) -> Buffer:
-    """`matrix` with zeros to the right and below. Only rows that start at multiples of 16 bytes load at full speed."""
-    if shape == wanted:
-        return matrix
-    if matrix.is_constant:
-        return run.constant(
-            np.pad(matrix.value.reshape(shape), [(0, new - old) for old, new in zip(shape, wanted, strict=True)])
-        )
-    copy = run.workspace(matrix.dtype, *wanted)
-    run(pad_matrix, cdiv(copy.size, 1024), matrix, copy, matrix.size, copy.size, shape[1], wanted[1], BLOCK=1024)
-    return copy
+    row, column = first // PITCH + offset // PITCH, offset % PITCH
+    values = tl.load(x + row * K + column, (row < rows) & (column < K), 0.0)
+    tl.store(
+        padded + first + tl.arange(0, BLOCK), values, first + tl.arange(0, BLOCK) < rows * tl.cast(PITCH, tl.int64)
+    )
 
 
 class Tile(NamedTuple):
@@ -175,8 +171,7 @@ class Tile(NamedTuple):
     warps: int
     stages: int
     splits: int = 1
-    programs: int = 0
-    store: int = 1
+    persistent: bool = False
 
 
 SHAPES = [(128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16), (16, 64), (16, 32), (16, 16)]
@@ -216,7 +211,7 @@ def tiles(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> list[tup
     def finished(tile: Tile, count: int) -> Tile:
         many = cdiv(count, tile.rows) * cdiv(n, tile.columns) > processors
         if many and run.targets == (90,) and tile.rows == 128 and tile.splits == 1 and dtype != float32:
-            return tile._replace(programs=processors, store=tile.columns // 128)
+            return tile._replace(persistent=True)
         return tile
 
     choices = candidates(run, dtype, k)
@@ -246,7 +241,7 @@ def precision(run: Launcher, dtype: np.dtype) -> str:
 class Gemm(Plugin):
     """Multiplies the last axis by a weight matrix, with no bias.
 
-    Inputs: `x` [..., k] and the weight [k, n]; with `x` alone, the fields hold the weight. The output is [..., n].
+    Inputs: `x` [..., k] and a constant weight [k, n]; with `x` alone, the fields hold it. The output is [..., n].
 
     `y = x @ weight` in fp32, fp16 or bf16, summed in fp32. fp32 operands keep their full precision: they are never
     rounded to TF32. Despite its name, the plugin does not need cuBLAS.
@@ -277,6 +272,7 @@ class Gemm(Plugin):
         x.expect("x", FLOATS)
         if weight is not None:
             weight.expect("the weight", [x.dtype])
+            require(weight.is_constant, "the weight is not a constant")
         return Spec(x.dtype, (*x.shape[:-1], self._sizes(x, weight)[1]))
 
     def launch(self, run: Launcher, x: Buffer, weight: Buffer | None = None) -> None:
@@ -284,41 +280,40 @@ class Gemm(Plugin):
         if k == 0 or n == 0:
             run(add_shares, cdiv(y.size, 1024), y, y, y.size, SPLITS=0, BLOCK=1024)
             return
-        depth, width = (size if size % (16 // x.dtype.itemsize) == 0 else -(-size // 16) * 16 for size in (k, n))
-        shape, wanted = ((n, k), (n, depth)) if self.transposed else ((k, n), (depth, width))
-        if weight is None:
-            weight = run.constant(np.asarray(self.weight, x.dtype))
-        operands = padded(run, x, (rows, k), (rows, depth)), padded(run, weight, shape, wanted)
-        problem = {
-            "N": n,
-            "K": depth,
-            "PITCH": wanted[1],
-            "TRANSPOSED": self.transposed,
-            "PRECISION": precision(run, x.dtype),
-        }
-        for condition, tile in tiles(run, x.dtype, rows, n, depth):
-            settings = {"ROWS": tile.rows, "COLUMNS": tile.columns, "STEP": tile.step, **problem}
+        # Only rows that start at multiples of 16 bytes load at full speed.
+        pitch = k if k * x.dtype.itemsize % 16 == 0 else -(-k // 16) * 16
+        if pitch != k:
+            unpadded, x = x, run.workspace(x.dtype, rows, pitch)
+            run(pad_rows, cdiv(x.size, 1024), unpadded, x, rows, K=k, PITCH=pitch, BLOCK=1024)
+        if weight is None or not self.transposed or pitch != k:
+            matrix = self._matrix(x.dtype, weight and weight.value, k, n)
+            weight = run.constant(np.ascontiguousarray(np.pad(matrix.T, [(0, 0), (0, pitch - k)])))
+
+        for condition, tile in tiles(run, x.dtype, rows, n, pitch):
+            settings: dict[str, Any] = {
+                "N": n,
+                "K": pitch,
+                "ROWS": tile.rows,
+                "COLUMNS": tile.columns,
+                "STEP": tile.step,
+            }
             settings |= {"num_warps": tile.warps, "num_stages": tile.stages, "when": condition}
             count = cdiv(rows, tile.rows) * cdiv(n, tile.columns)
-            if tile.programs:
-                run(
-                    gemm_by_descriptors,
-                    minimum(count, tile.programs),
-                    *operands,
-                    y,
-                    rows,
-                    STORE=tile.store * (n == width),
-                    **settings,
-                )
+            if tile.persistent:
+                run(persistent_gemm, minimum(count, run.processors), x, weight, y, rows, **settings)
                 continue
-            share = cdiv(depth, tile.step * tile.splits) * tile.step
-            splits = cdiv(depth, share)
-            sums = run.workspace(float32, splits, rows, n) if splits > 1 else y
-            run(gemm, (count, splits), *operands, sums, rows, SHARE=share, **settings)
+            share = cdiv(pitch, tile.step * tile.splits) * tile.step
+            splits = cdiv(pitch, share)
+            sums = y if splits == 1 else run.workspace(float32, splits, rows * condition, n)
+            run(
+                gemm, (count, splits), x, weight, sums, rows, PRECISION=precision(run, x.dtype), SHARE=share, **settings
+            )
             if splits > 1:
                 run(add_shares, cdiv(y.size, 512), sums, y, y.size, SPLITS=splits, BLOCK=512, when=condition)
 
+    def _matrix(self, dtype: np.dtype, weight: np.ndarray | None, k: int, n: int) -> np.ndarray:
+        values = np.asarray(self.weight if weight is None else weight, dtype)
+        return values.reshape(n, k).T if self.transposed else values.reshape(k, n)
+
     def reference(self, x: np.ndarray, weight: np.ndarray | None = None) -> np.ndarray:
-        k, n = self._sizes(x, weight)
-        matrix = np.asarray(self.weight if weight is None else weight, x.dtype).astype(np.float64)
-        return x.astype(np.float64) @ (matrix.reshape(n, k).T if self.transposed else matrix.reshape(k, n))
+        return x.astype(np.float64) @ self._matrix(x.dtype, weight, *self._sizes(x, weight)).astype(np.float64)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from onnx2trtplug.sdk import Size, Spec, Unsupported, bfloat16, float16, float32
+from onnx2trtplug.sdk.plugin import spec_of
 from tests.support.kernels import compile_plugin, plugin_class
 
 Gemm = plugin_class("CuBLASGemm")
@@ -23,9 +24,7 @@ def assert_product(y, x, weight):
 
 def check(run, shape, n, dtype, transposed, **options):
     x, weight = draw(shape, n, dtype)
-    (y,) = run(
-        Gemm(transposed=transposed), x, weight.T.copy() if transposed else weight, **{"constants": [1]} | options
-    )
+    (y,) = run(Gemm(transposed=transposed), x, weight.T.copy() if transposed else weight, constants=[1], **options)
     assert_product(y, x, weight)
 
 
@@ -47,11 +46,6 @@ def test_agrees_with_numpy(run_plugin, shape, n, dtype, dynamic, transposed):
 @pytest.mark.parametrize(("shape", "n"), [((0, 8), 8), ((4, 0), 8), ((4, 8), 0)])
 def test_takes_empty_matrices(run_plugin, shape, n):
     check(run_plugin, shape, n, float16, False, dynamic=True)
-
-
-@pytest.mark.parametrize("transposed", [False, True])
-def test_weight_need_not_be_constant(run_plugin, transposed):
-    check(run_plugin, (9, 21), 35, float16, transposed, constants=[])
 
 
 def test_takes_the_weight_as_a_field(run_plugin):
@@ -81,7 +75,7 @@ def test_infinity_and_nan_stay_in_their_rows(run_plugin, dtype):
 )
 def test_refuses_sizes_that_disagree(fields, inputs, reason):
     with pytest.raises(Unsupported, match=reason):
-        Gemm(**fields).outputs(*(Spec(float32, shape) for shape in inputs))
+        Gemm(**fields).outputs(Spec(float32, inputs[0]), *(spec_of(np.ones(shape, float32)) for shape in inputs[1:]))
 
 
 @pytest.mark.parametrize(("dtype", "target"), [(float16, 86), (float32, 86), (float16, 90)])
