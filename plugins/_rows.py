@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Launcher, cdiv, kernel, product, tl
+from onnx2trtplug.sdk import Buffer, Launcher, cdiv, kernel, known_divisor, product, tl
 
-BYTES, WARPS, EVICTION = 4096, 4, ""
+BYTES, WARPS, ODD, SHARE = 4096, 4, 512, 0
 
 
 @kernel
@@ -41,23 +41,30 @@ def wrap(index: tl.tensor, length: tl.tensor) -> tl.tensor:
 @kernel
 def gather_rows(
     table: tl.tensor, ids: tl.tensor, y: tl.tensor, count: tl.tensor, height: tl.tensor, width: tl.tensor,
-    BLOCK: tl.constexpr, EVICT: tl.constexpr,
+    BLOCK: tl.constexpr, IDS: tl.constexpr,
 ) -> None:  # fmt: skip
+    """With IDS, a block reads that many ids once, and not one for each element."""
     start, lanes = tl.program_id(0).to(tl.int64) * BLOCK, tl.arange(0, BLOCK)
     first, rows, columns = divide(start, lanes, width)
-    inside = rows < tl.cast(min(count - first, BLOCK), tl.int32)
-    row, valid = wrap(tl.load(ids + first + rows, inside), height)
-    tl.store(
-        y + start + lanes,
-        tl.load(table + row * width + columns, inside & valid, other=0),
-        inside,
-        eviction_policy=EVICT,
-    )
+    left = tl.cast(min(count - first, BLOCK), tl.int32)
+    asked = tl.arange(0, IDS) if IDS else rows
+    row, valid = wrap(tl.load(ids + first + asked, asked < left), height)
+    offsets = row * width
+    if IDS:
+        offsets = tl.gather(tl.where(valid, offsets, -1), rows, 0)
+        valid = offsets >= 0
+    values = tl.load(table + offsets + columns, valid & (rows < left), other=0)
+    tl.store(y + start + lanes, values, rows < left, eviction_policy="evict_first")  # leaves the cache to the table
 
 
 def launch_gather_rows(run: Launcher, table: Buffer, ids: Buffer, y: Buffer) -> None:
     """Store `table[ids]`, with zeros for an index that is out of range."""
-    block = BYTES // y.dtype.itemsize
+    width = product(table.shape[1:])
+    block, shared_ids = BYTES // y.dtype.itemsize, 0
+    if known_divisor(width) * y.dtype.itemsize % 16:  # rows cannot be read in vectors
+        block = ODD
+        if SHARE and isinstance(width, int) and width >= 8:
+            shared_ids = 1 << (block // width + 1).bit_length()
     run(
         gather_rows,
         cdiv(y.size, block),
@@ -66,9 +73,9 @@ def launch_gather_rows(run: Launcher, table: Buffer, ids: Buffer, y: Buffer) -> 
         y,
         ids.size,
         table.shape[0],
-        product(table.shape[1:]),
+        width,
         block,
-        EVICTION,
+        shared_ids,
         num_warps=WARPS,
     )
 

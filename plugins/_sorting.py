@@ -14,7 +14,6 @@ from ._network import fill, merge_tile, new_tile, read, sort_runs
 
 LONGEST = 1 << 31
 LITTLE = 1 << 18
-PROBES = 16
 
 
 @kernel
@@ -128,17 +127,18 @@ def sort_tiles(
 
 
 @kernel
-def _split(left: tl.tensor, right: tl.tensor, counts: tuple, taken: tl.tensor) -> tl.tensor:
-    """How many of the `taken` least words of two sorted runs are in the left one."""
-    low, high = tl.maximum(taken - counts[1], 0), tl.minimum(taken, counts[0])
-    while tl.max(high - low) > 0:
-        step = (high - low + PROBES - 1) // PROBES
-        probe = low[:, None] + (tl.arange(1, PROBES + 1)[None, :] * step[:, None] - 1)
-        valid = (probe < high[:, None]) & (step[:, None] > 0)
-        before = tl.load(left + probe, valid) <= tl.load(right + taken[:, None] - 1 - probe, valid)
-        low += tl.sum((before & valid).to(tl.int32), 1) * step
-        high = tl.maximum(tl.minimum(high, low + step - 1), low)
-    return low
+def _split(runs: tuple, counts: tuple, taken: tl.tensor, level: tl.tensor) -> tl.tensor:
+    """How many of the `taken` least words of two sorted runs are in the first. Each turn finds four bits of that."""
+    found, high = tl.maximum(taken - counts[1], 0).to(tl.uint32), tl.minimum(taken, counts[0]).to(tl.uint32)
+    last = (taken - 1).to(tl.uint32)[:, None]
+    for turn in range((level + 3) // 4):
+        shift = (((level - 1) // 4 - turn) * 4).to(tl.uint32)
+        steps = tl.arange(1, 17).to(tl.uint32)[None, :]
+        valid = steps <= ((high - found) >> shift)[:, None]
+        probe = found[:, None] + (steps << shift) - 1
+        before = tl.load(runs[0] + probe, valid, other=1) <= tl.load(runs[1] + (last - probe), valid, other=0)
+        found += tl.sum(before.to(tl.uint32), 1) << shift
+    return found
 
 
 @kernel
@@ -160,7 +160,7 @@ def merge_runs(
     count = min(min(counts[0] + counts[1], sizes[3]) - start, TILE).to(tl.int32)
     if count > 0:
         left = source + row * sizes[1] + first
-        ends = _split(left, left + width, counts, start + tl.arange(0, 2) * count)
+        ends = _split((left, left + width), counts, start + tl.arange(0, 2) * count, level.to(tl.int32))
         skipped = tl.min(ends)
         from_left = (tl.max(ends) - skipped).to(tl.int32)
         # The left words rise, the padding is greatest, and the right words are read backwards.
@@ -235,4 +235,5 @@ def _settings(bits: int, rows: Dim, length: Dim) -> tuple[list[tuple[int, int, D
     if levels <= 10:
         return [(10, min(levels, 4), 1)], (10, 4)
     little = rows * length <= LITTLE
-    return [(10, 3, little), (min(levels, 13 if bits == 32 else 12), 5, 1 - little)], (10 if little is True else 11, 4)
+    tile_bits = min(levels, 13 if bits == 32 else 12)
+    return [(10, 3, little), (tile_bits, 5, 1 - little)], (9, 4) if little is True else (10, 5)

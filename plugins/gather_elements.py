@@ -21,8 +21,8 @@ from onnx2trtplug.sdk import (
 
 from ._rows import divide, wrap
 
-BLOCK, WARPS = 1024, 4
-SLAB, PICKS, SLAB_WARPS = 32768, 8192, 16
+FEW = 1 << 17
+SLAB_BYTES = 32768
 
 
 @kernel
@@ -48,7 +48,7 @@ def gather_in_slab(
     tensors: tuple, data_sizes: tuple, index_sizes: tuple, LENGTH: tl.constexpr, ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """For tensors [outer, length, inner]. Some columns of the data go to shared memory, where random reads are cheap."""
+    """For tensors [outer, length, inner]. Columns of the data go to shared memory, where random reads are cheap."""
     across, down = (index_sizes[2] + COLUMNS - 1) // COLUMNS, (index_sizes[1] + ROWS - 1) // ROWS
     program = tl.program_id(0).to(tl.int64)
     outer, lanes = program // (across * down), tl.arange(0, COLUMNS)[None, :]
@@ -72,29 +72,29 @@ def _slab(data: Buffer, y: Buffer, axis: int) -> tuple[int, int, int] | None:
     if not isinstance(length, int) or not isinstance(picked, int) or not isinstance(inner, int):
         return None
     held, rows, columns = (1 << (max(size, 1) - 1).bit_length() for size in (length, picked, inner))
-    columns = min(columns, SLAB // (held * data.dtype.itemsize))
+    columns = min(columns, SLAB_BYTES // (held * data.dtype.itemsize))
     if columns < min(inner, 8) or not columns or 2 * picked < length or held * columns < 2048:
         return None
-    return held, min(rows, PICKS // columns), columns
+    return held, min(rows, 16384 // columns), columns
 
 
 def launch_gather_elements(run: Launcher, data: Buffer, index: Buffer, y: Buffer, axis: int) -> None:
-    if block := _slab(data, y, axis):
-        data_sizes, index_sizes = (
-            (product(t.shape[:axis]), t.shape[axis], product(t.shape[axis + 1 :])) for t in (data, y)
-        )
-        grid = index_sizes[0] * cdiv(index_sizes[1], block[1]) * cdiv(index_sizes[2], block[2])
-        run(gather_in_slab, grid, (data, index, y), data_sizes, index_sizes, *block, num_warps=SLAB_WARPS)
-        return
+    tensors = (data, index, y)
     parts: list[tuple[Dim, Dim]] = []
     for at, size in enumerate(y.shape):
         stride = 0 if at == axis else product(data.shape[at + 1 :])
         if parts and parts[-1][1] == size * stride:  # each part costs a division
             size *= parts.pop()[0]
         parts.append((size, stride))
-    sizes, strides = zip(*parts, strict=True)
-    along = (data.shape[axis], product(data.shape[axis + 1 :]), data.size)
-    run(gather_elements, cdiv(y.size, BLOCK), (data, index, y), y.size, sizes, strides, along, BLOCK, num_warps=WARPS)
+    places = (*zip(*parts, strict=True), (data.shape[axis], product(data.shape[axis + 1 :]), data.size))
+    run(gather_elements, cdiv(y.size, 128), tensors, y.size, *places, 128, when=y.size <= FEW)
+    if slab := _slab(data, y, axis):
+        sizes = [(product(each.shape[:axis]), each.shape[axis], product(each.shape[axis + 1 :])) for each in (data, y)]
+        grid = sizes[1][0] * cdiv(sizes[1][1], slab[1]) * cdiv(sizes[1][2], slab[2])
+        warps = min(slab[0] * slab[2] // 512, 16)
+        run(gather_in_slab, grid, tensors, *sizes, *slab, when=y.size > FEW, num_warps=warps)
+    else:
+        run(gather_elements, cdiv(y.size, 1024), tensors, y.size, *places, 1024, when=y.size > FEW)
 
 
 class GatherElements(Plugin):

@@ -27,7 +27,8 @@ from onnx2trtplug.sdk import (
 
 from ._rows import divide, rows_at, wrap
 
-BYTES, WARPS, EVICTION, KEEP = 4096, 4, "", ""
+BYTES, WARPS = 8192, 4
+EVICTION = "evict_first"  # for the outputs, so that the table stays in the cache
 
 
 class Stream(NamedTuple):
@@ -61,10 +62,7 @@ def _embed(table: tuple, ids: tuple, at: tl.tensor, live: tl.tensor, columns: tl
     live &= (at >= 0) & (at < ids[1])
     row, valid = wrap(tl.load(ids[0] + at, live), table[1])
     return tl.load(
-        table[0] + row[:, None] * table[2] + columns,
-        (live & valid)[:, None] & (columns < table[2]),
-        other=0,
-        eviction_policy=KEEP,
+        table[0] + row[:, None] * table[2] + columns, (live & valid)[:, None] & (columns < table[2]), other=0
     )
 
 

@@ -1,5 +1,7 @@
 """The sum or the maximum over the last axis but one."""
 
+import math
+
 import numpy as np
 
 from onnx2trtplug.sdk import (
@@ -14,6 +16,7 @@ from onnx2trtplug.sdk import (
     cdiv,
     float32,
     kernel,
+    known_divisor,
     maximum,
     minimum,
     product,
@@ -24,6 +27,7 @@ from onnx2trtplug.sdk import (
 from ._rows import divide
 
 PROGRAMS = 1024  # enough to fill a large GPU
+MANY = 1 << 19
 WARPS = 4
 
 
@@ -77,52 +81,44 @@ class Reduce(Plugin):
 
     def launch(self, run: Launcher, x: Buffer) -> None:
         (y,) = run.outputs
-        outer, (height, width) = product(x.shape[:-2]), x.shape[-2:]
-
-        def reduce(
-            source: Buffer, target: Buffer, height: Dim, parts: Dim, tile: tuple[int, int, int], when: Dim
-        ) -> None:
-            grid = (cdiv(y.size, tile[1]), parts)
+        outer, (height, width), is_sum = product(x.shape[:-2]), x.shape[-2:], bool(self.isSum)
+        # A dynamic number of outputs gets the best block for a moderate number, and the best for a great one.
+        counts = [(MANY // 8, y.size < MANY), (MANY, y.size >= MANY)] if isinstance(y.size, Size) else [(y.size, 1)]
+        for count, when in counts:
+            block = _block(count, height, width, x.dtype.itemsize)
+            blocks, most = cdiv(y.size, block[1]), height // (2 * block[0] * block[2])
+            # With too few blocks to fill the GPU, the rows are split too, and a second launch reduces the parts.
+            parts = 1 if most in (0, 1) or count >= MANY else minimum(most, PROGRAMS // maximum(blocks, 1))
+            whole, split, partial = when & (parts <= 1), when & (parts > 1), run.workspace(float32, PROGRAMS * block[1])
+            run(reduce_rows, blocks, x, y, outer, height, width, 1, is_sum, *block, when=whole, num_warps=WARPS)
             run(
                 reduce_rows,
-                grid,
-                source,
-                target,
+                (blocks, parts),
+                x,
+                partial,
                 outer,
                 height,
                 width,
                 parts,
-                bool(self.isSum),
-                *tile,
-                when=when,
+                is_sum,
+                *block,
+                when=split,
                 num_warps=WARPS,
             )
-
-        tile = _tile(y.size, height, width, x.dtype.itemsize)
-        # Too few columns to fill the GPU: split the rows as well, and reduce the parts in a second launch.
-        most = height // (2 * tile[0] * tile[2])
-        parts = 1 if most in (0, 1) else minimum(most, PROGRAMS // maximum(cdiv(y.size, tile[1]), 1))
-        reduce(x, y, height, 1, tile, parts <= 1)
-        partial = run.workspace(float32, PROGRAMS * tile[1])
-        reduce(x, partial, height, parts, tile, parts > 1)
-        reduce(partial, y, parts, 1, (64, 8, 4), parts > 1)
+            run(reduce_rows, cdiv(y.size, 8), partial, y, outer, parts, width, 1, is_sum, 64, 8, 4, when=split)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         wide, keepdims = x.astype(np.float64), bool(self.keepdims)
         return wide.sum(-2, keepdims=keepdims) if self.isSum else wide.max(-2, initial=-np.inf, keepdims=keepdims)
 
 
-def _tile(count: Dim, height: Dim, width: Dim, itemsize: int) -> tuple[int, int, int]:
-    """The rows and columns of a block: wide, unless that leaves few programs or reads short pieces of memory."""
-    count, height, width = (
-        guess if isinstance(size, Size) else size
-        for size, guess in zip((count, height, width), (1 << 16, 64, 64), strict=True)
-    )
-    rows, columns, loads = 1, 2048 // itemsize, max(min(height, 4), 1)
-    while (
-        rows < height
-        and columns > min(width, 128 // itemsize)
-        and (count < PROGRAMS * columns or width * itemsize < 64)
-    ):
+def _block(count: int, height: Dim, width: Dim, itemsize: int) -> tuple[int, int, int]:
+    """ROWS, COLUMNS and LOADS: one vector for each thread, and wide unless that leaves few programs or short reads."""
+    vector = math.gcd(known_divisor(width), 16 // itemsize)
+    height, width = (64 if isinstance(size, Size) else size for size in (height, width))
+    is_narrow = width * itemsize < 64
+    least = width if is_narrow else 128 // itemsize if vector * itemsize == 16 else 128
+    rows, columns = 1, 128 * vector
+    while rows < height and columns >= 2 * least and (is_narrow or count < PROGRAMS * columns):
         rows, columns = rows * 2, columns // 2
-    return rows, columns, loads
+    return rows, columns, max(min(-(-height // rows), 64 // (vector * itemsize), 16), 1)

@@ -16,8 +16,9 @@ GatherElements = plugin_class("GatherElementsPlugins")
         ((5, 6, 7, 8), (4, 11, 7, 5), -3, float32, int32, False),
         ((5, 6, 70), (13, 6, 70), 0, bfloat16, int64, {0: [0, 1, 2], 1: [0, 1, 2]}),
         ((40,), (1100,), 0, int64, int32, False),
-        ((2, 3000), (2, 9000), 1, float16, int64, True),
-        ((3, 300, 21), (2, 200, 19), 1, float32, int32, False),
+        ((4, 3000), (4, 33_000), 1, float16, int64, True),
+        ((4, 300, 221), (3, 200, 219), 1, float32, int32, False),
+        ((3, 9), (3, 44_000), 1, float16, int32, False),
         ((3, 4), (0, 2), 1, float32, int64, True),
     ],
 )
