@@ -6,6 +6,7 @@ import logging
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ..building.shapes import apply_shape_options, fed_inputs
 from ..comparison import Comparison, compare
 from ..definitions import Definitions, load_definitions
-from ..dtypes import bfloat16, float16, int8
+from ..dtypes import bfloat16, float16, int8, is_float
 from ..errors import Unsupported
 from ..graph import Model, Tensor
 from ..graph.evaluate import RunPlugin, evaluate, run_reference
@@ -63,7 +64,8 @@ class _Verifier:
     ) -> None:
         self.path = path
         self.definitions = definitions
-        original, self.converted = self._load(path), self._load(written)
+        self.original = original = self._load(path)
+        self.converted = self._load(written)
         self.output_names = [tensor.name for tensor in original.graph.outputs]
         self.feeds = choose_inputs(original, self.converted, definitions.options, inputs)
         types = {t.dtype for model in (original, self.converted) for n in model.nodes() for t in n.outputs if t}
@@ -81,7 +83,9 @@ class _Verifier:
         self.expected: dict[str, np.ndarray] = {}
         self.why_not_whole: str | None = None
         try:
-            self.expected = dict(zip([t.name for t in wanted], self._run(original, wanted, run_reference), strict=True))
+            self.expected = dict(
+                zip([t.name for t in wanted], self._run(original, wanted, run_reference, self.feeds), strict=True)
+            )
         except Unsupported as error:
             self.why_not_whole = f"the original model: {error}"
         if random := [node.op for node in self.converted.nodes() if node.plugin and not node.plugin.deterministic]:
@@ -94,7 +98,7 @@ class _Verifier:
         level.differences.sort(key=lambda difference: self.order.get(difference.tensor, 0))
         try:
             outputs = self.converted.graph.outputs
-            results = [] if self.why_not_whole else self._run(self.converted, outputs, run_plugin)
+            results = [] if self.why_not_whole else self._run(self.converted, outputs, run_plugin, self.feeds)
             self._compare_outputs(level, dict(zip(self.output_names, results, strict=False)))
         except Unsupported as error:
             level.unchecked.append(f"end to end: {error}")
@@ -126,8 +130,8 @@ class _Verifier:
         apply_shape_options(model, self.definitions.options)
         rewrite_graph(model, self.definitions.rules, self.definitions.registry, check=False, before_each=visit)
 
-    def _run(self, model: Model, wanted: list[Tensor], run_plugin: RunPlugin) -> list[np.ndarray]:
-        feeds = {t: self.feeds[t.name].astype(t.dtype, copy=False) for t in model.graph.inputs if t.name in self.feeds}
+    def _run(self, model: Model, wanted: list[Tensor], run_plugin: RunPlugin, arrays: Arrays) -> list[np.ndarray]:
+        feeds = {t: arrays[t.name].astype(t.dtype, copy=False) for t in model.graph.inputs if t.name in arrays}
         return evaluate(model, model.graph.sorted_nodes(), feeds, wanted, run_plugin)
 
     def _compare_replacement(self, level: Level, match: Match, run_plugin: RunPlugin) -> None:
@@ -151,9 +155,32 @@ class _Verifier:
             level.unchecked.append(f"end to end: {self.why_not_whole}")
             return
         for name in self.output_names:
-            if isinstance(self.expected[name], np.ndarray):
+            if not isinstance(self.expected[name], np.ndarray):
+                continue
+            result = compare(self.expected[name], outputs[name], self.tolerance, strict=True)
+            if result.difference and name in self._unstable_outputs:
+                why = "the original's own result changes as much when its inputs move by one rounding step"
+                level.unchecked.append(f'the output "{name}": {why}')
+            else:
                 level.outputs += 1
-                _record(level, compare(self.expected[name], outputs[name], self.tolerance, True), Difference(name, ""))
+                _record(level, result, Difference(name, ""))
+
+    @cached_property
+    def _unstable_outputs(self) -> set[str]:
+        """Those that are random, or that rounding alone decides, as it does the phase of a faint signal."""
+        nudged = {name: _nudged(array) for name, array in self.feeds.items()}
+        again = zip(
+            self.output_names, self._run(self.original, self.original.graph.outputs, run_reference, nudged), strict=True
+        )
+        arrays = [(name, result) for name, result in again if isinstance(result, np.ndarray)]
+        return {name for name, result in arrays if compare(self.expected[name], result, self.tolerance).difference}
+
+
+def _nudged(array: np.ndarray) -> np.ndarray:
+    """Whole numbers, such as masks and indices, are exact and stay."""
+    if not is_float(array.dtype):
+        return array
+    return np.where(array == np.round(array), array, np.nextafter(array, np.zeros_like(array)))
 
 
 def _feed_names(match: Match) -> list[str]:

@@ -83,6 +83,13 @@ def test_a_model_that_cannot_run_is_still_compared_by_replacement(tmp_path):
     assert reference.unchecked[0].startswith("end to end: the original model")
 
 
+def test_an_output_that_is_random_in_the_original_is_unchecked(tmp_path):
+    model = save(tmp_path / "m.onnx", "t = Clip(x, zero, six) r = RandomNormalLike(x) y = Add(t, r)")
+    reference = level(onnx2trtplug.verify(model), "reference")
+    assert (reference.replacements, reference.differences) == (1, [])
+    assert "the original's own result changes" in reference.unchecked[0]
+
+
 @pytest.mark.parametrize("name", ["interpreter", pytest.param("kernels", marks=pytest.mark.gpu)])
 def test_a_kernel_that_disagrees_with_its_reference_is_caught(tmp_path, name):
     (tmp_path / "bad.py").write_text(BAD_KERNEL)
