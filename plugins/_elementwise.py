@@ -39,12 +39,16 @@ def map_elements(
     BLOCK: tl.constexpr,
 ) -> None:
     start = tl.program_id(0).to(tl.int64) * BLOCK
-    lanes = tl.arange(0, BLOCK)
-    # A mask that may end anywhere rules out 16-byte accesses, so only the last block has one.
+    # A mask that may end anywhere rules out 16-byte accesses, so only the last block has one. That block goes in short
+    # pieces, as single elements take a register each.
     if start + BLOCK <= count:
-        map_block(tensors, start, lanes, None, PERIOD, FUNCTION, PARAMETERS, STEPS)
+        map_block(tensors, start, tl.arange(0, BLOCK), None, PERIOD, FUNCTION, PARAMETERS, STEPS)
     else:
-        map_block(tensors, start, lanes, start + lanes < count, PERIOD, FUNCTION, PARAMETERS, STEPS)
+        PIECE: tl.constexpr = min(BLOCK, 1024)
+        lanes = tl.arange(0, PIECE)
+        for piece in range(BLOCK // PIECE):
+            first = start + piece * PIECE
+            map_block(tensors, first, lanes, first + lanes < count, PERIOD, FUNCTION, PARAMETERS, STEPS)
 
 
 def launch_elementwise(
@@ -56,11 +60,9 @@ def launch_elementwise(
     steps: tuple[float | None, float | None] = (None, None),
 ) -> None:
     """Store `function(x + bias, parameters)`, computed in float32; with None for `function`, copy the bits."""
-    block, warps = _block(x, run.outputs[0])
-    tensors = (x, run.outputs[0], bias) if bias else (x, run.outputs[0])
-    period = bias.size if bias else None
-    run(map_elements, cdiv(x.size, block), tensors, x.size, period, function, parameters, steps, block, num_warps=warps)
-
-
-def _block(x: Buffer, y: Buffer) -> tuple[int, int]:
-    return 2048 // min(x.dtype.itemsize, y.dtype.itemsize), 4
+    (y,) = run.outputs
+    arguments = (x, y, bias), x.size, bias.size if bias else None, function, parameters, steps
+    # Single bytes reach the speed of memory only in long blocks, which would slow a small tensor down.
+    is_long = x.size > 1 << 20 if y.dtype.itemsize == 1 else 0
+    for block, when in (min(2048 // y.dtype.itemsize, 1024), 1 - is_long), (4096, is_long):
+        run(map_elements, cdiv(x.size, block), *arguments, block, when=when)

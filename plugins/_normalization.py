@@ -217,8 +217,9 @@ def launch_normalization(
         shape = outer, length, None if inner == 1 else inner
         return groups, (tensors, *shape, epsilon, center, steps, gcd(known_divisor(length), 8), tile.lines, tile.block)
 
-    assert tensors[0] is not None
-    few, many, streamed = _tiles(length, inner, tensors[0].dtype.itemsize)
+    x, _, _, _, residual, y, _ = tensors
+    assert x is not None and y is not None
+    few, many, streamed = _tiles(length, inner, min(x.dtype.itemsize, y.dtype.itemsize), residual is not None)
     is_few = outer * inner <= FEW_ROWS if few != many else 0
     for tile, when in (few, is_few), (many, 1 - is_few):
         groups, arguments = arrange(tile)
@@ -252,18 +253,26 @@ def launch_normalization(
     stream(False, True, when=is_split)
 
 
-def _tiles(length: Dim, inner: Dim, itemsize: int) -> Tiles:
+def _tiles(length: Dim, inner: Dim, itemsize: int, has_residual: bool) -> Tiles:
+    """The fewer threads share a line, the less they exchange, and the longer each one takes."""
     block = 1024 if isinstance(length, Size) else 1 << (length - 1).bit_length()
-    if inner != 1:
-        # The sums run across threads, so fewer and fuller threads exchange less.
-        block = min(block, 1024)
-        lines = max(4096 // block, 32 if block <= 256 else 16)
-        held = Tile(lines, block, lines * block // 2048)
-        return Tiles(held, held, Tile(32, 64, 4))
+    is_aligned = known_divisor(length if inner == 1 else inner) * itemsize % 16 == 0
 
-    def rows(block: int, least: int) -> Tile:
-        lines = max(1, least // block)
-        return Tile(lines, block, min(max(lines * block * itemsize // 1024, 1), max(8, block // 1024)))
+    def tile(lines: int, block: int, per_thread: int) -> Tile:
+        return Tile(lines, block, min(max(lines * block // (32 * per_thread), 1), max(8, block // 1024)))
 
-    block = min(block, 16384)
-    return Tiles(rows(block, 256), rows(block, 1024), Tile(1, 4096, 8))
+    if inner == 1:
+        block, per_thread = min(block, 16384), 32 // itemsize
+        few = tile(max(256 // block, 1), block, min(per_thread, 16))
+        many = tile(max(1024 // block, 1), block, per_thread if is_aligned else 32)
+        return Tiles(few, many, Tile(1, 4096 if is_aligned else 2048, 8))
+    block = min(block, 1024)
+    if is_aligned:
+        held = tile(
+            max(4096 // block, 32 if block < 1024 else 16),
+            block,
+            64 if has_residual or itemsize > 2 or block < 256 else 128,
+        )
+    else:
+        held = tile(max(4096 // block, 32 if block < 1024 else 8), block, 32 if block < 256 else 64)
+    return Tiles(held, held, Tile(32, 64, 4))

@@ -60,6 +60,12 @@ def test_int8_clip_is_within_one_step_of_quantizing_around_it(run_plugin, input_
         assert error.mean() < 0.2
 
 
+def test_int8_clip_of_a_long_tensor_with_a_ragged_end(run_plugin):
+    x = np.resize(np.arange(-3, 8, dtype=int8), 2**20 + 2501)
+    (y,) = run_plugin(Clip(input_scale=1, output_scale=1), x, dynamic=True)
+    np.testing.assert_array_equal(y, x.clip(0, 6), strict=True)
+
+
 def test_int8_clip_rounds_halves_to_even(run_plugin):
     (y,) = run_plugin(Clip(clipMin=-6, input_scale=0.25, output_scale=0.5), np.array([-3, -1, 1, 3, 5], int8))
     assert y.tolist() == [-2, 0, 0, 2, 2]
