@@ -1,121 +1,33 @@
-"""What the plugins that pool boxes share: the choice of a box's map, and the division of the work.
+"""The division of the work in the kernels that pool boxes, and the choice of a box's map.
 
-A program pools one box for a few channels, a row of bins at a time. Its lanes are TAPS neighbouring columns of each
-bin, so one load reads a short run of one row of the map, and costs one or two cache lines where a lane for each bin
-would cost a line for each row. All boxes are done for some channels before the next channels are begun, so that those
-planes stay in the L2 cache, and are read from memory once however much the boxes overlap.
+A program pools a tile of one box's bins for a share of the channels. All boxes are done for one share before the next
+is begun, so that its planes stay in the L2 cache however much the boxes overlap. The maps are read in one of two ways:
+
+- In place, if the boxes are few. A bin has TAPS lanes, for neighbouring columns, so that a warp reads a short run of
+  one row. That costs one or two cache lines, where a lane for each bin would cost a line for each row.
+- From a packed copy, in which each pixel holds a cache line of channels. Every load is then a whole vector, and every
+  byte that is fetched is used, which with enough boxes repays the copying.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from onnx2trtplug.sdk import (
-    FLOATS,
-    Buffer,
-    Field,
-    Launcher,
-    Plugin,
-    Spec,
-    cdiv,
-    kernel,
-    known_divisor,
-    require,
-    tl,
-)
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, kernel, known_divisor, tl
 
 from ._gather import gather, scatter
-from ._shapes import Pair, Positive, differ, require_same, tile_length
+from ._shapes import require_same, tile_length
 
 TAPS = 4
+CACHE_LINE = 128
+PACKED_PIXELS = 128
 LOWEST = float(np.finfo(np.float32).min)
 
 
-@kernel
-def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr) -> Any:
-    """This program's box on its map, the planes that it reads, and the bins that it writes."""
-    rois, maps, y = tensors
-    boxes, batch, channels, share, heights, widths = sizes
-    SCALES: tl.constexpr = LEVELS[0]
-    FINEST: tl.constexpr = LEVELS[1]
-    MARGIN: tl.constexpr = LEVELS[2]
-    GROWTH: tl.constexpr = LEVELS[3]
-    ROWS: tl.constexpr = TILE[0]
-    COLUMNS: tl.constexpr = TILE[1]
-    TILE_ROWS: tl.constexpr = TILE[3]
-    TILE_COLUMNS: tl.constexpr = TILE[4]
-    ACROSS: tl.constexpr = (COLUMNS + TILE_COLUMNS - 1) // TILE_COLUMNS
-    PARTS: tl.constexpr = ACROSS * ((ROWS + TILE_ROWS - 1) // TILE_ROWS)
-
-    part, rest, boxes = tl.program_id(0) % PARTS, tl.program_id(0) // PARTS, tl.cast(boxes, tl.int32)
-    box, first_channel = (rest % boxes).to(tl.int64), (rest // boxes).to(tl.int64) * share
-    count = tl.minimum(channels - first_channel, share).to(tl.int32)
-
-    image = tl.load(rois + box * 5).to(tl.float32)
-    left, top = tl.load(rois + box * 5 + 1).to(tl.float32), tl.load(rois + box * 5 + 2).to(tl.float32)
-    right, bottom = tl.load(rois + box * 5 + 3).to(tl.float32), tl.load(rois + box * 5 + 4).to(tl.float32)
-
-    x, scale, height, width = maps[0], SCALES[0], tl.cast(heights[0], tl.int32), tl.cast(widths[0], tl.int32)
-    side = tl.div_rn(tl.sqrt_rn((right - left + MARGIN) * (bottom - top + MARGIN)), FINEST) + 1e-6
-    for level in tl.static_range(1, len(maps)):
-        reached = side >= 2.0**level
-        x, scale = tl.where(reached, maps[level], x), tl.where(reached, SCALES[level], scale)
-        height = tl.where(reached, tl.cast(heights[level], tl.int32), height)
-        width = tl.where(reached, tl.cast(widths[level], tl.int32), width)
-    if GROWTH != 0:
-        wider, taller = (right - left + 1) * GROWTH, (bottom - top + 1) * GROWTH
-        left, top, right, bottom = left - wider, top - taller, right + wider, bottom + taller
-
-    area = height.to(tl.int64) * width
-    finite = (tl.abs(left) + tl.abs(top) + tl.abs(right) + tl.abs(bottom)) * scale <= -LOWEST
-    if LEVELS[4] and len(maps) > 1:
-        finite &= side >= 0
-    readable = finite & (image > -1) & (image < batch) & (area > 0)
-    x += (tl.where(readable, image, 0.0).to(tl.int64) * channels + first_channel) * area
-    y += (box * channels + first_channel) * (ROWS * COLUMNS)
-    bins = (box, y, count, part // ACROSS * TILE_ROWS, part % ACROSS * TILE_COLUMNS)
-    return (left, top, right, bottom, scale), (x, area, height, width, readable), bins
-
-
-@kernel
-def bins_of(bins: Any, TILE: tl.constexpr, LANES: tl.constexpr) -> Any:
-    """For LANES lanes to a bin: each lane's number, row and column, and whether there is such a bin."""
-    lane = tl.arange(0, TILE[3] * TILE[4] * LANES)[None, :]
-    row, column = bins[3] + lane // LANES // TILE[4], bins[4] + lane // LANES % TILE[4]
-    return lane, row, column, (row < TILE[0]) & (column < TILE[1])
-
-
-@kernel
-def channels_from(first: tl.tensor, bins: Any, TILE: tl.constexpr) -> tl.tensor:
-    channel = first.to(tl.int64) + tl.arange(0, TILE[2])[:, None]
-    if TILE[5]:  # to pool the last channel several times spares every access a mask
-        channel = tl.minimum(channel, bins[2] - 1)
-    return channel
-
-
-@kernel
-def read(planes: Any, channel: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    return gather(planes[0] + (row.to(tl.int64) * planes[3] + column) + channel * planes[1], mask).to(tl.float32)
-
-
-@kernel
-def fold_taps(lanes: tl.tensor, LARGEST: tl.constexpr, SPLIT: tl.constexpr) -> tl.tensor:
-    if SPLIT:
-        even, odd = tl.split(tl.reshape(lanes, (lanes.shape[0], lanes.shape[1] // TAPS, 2, 2)))
-        first, second = tl.split(tl.maximum(even, odd) if LARGEST else even + odd)
-        return tl.maximum(first, second) if LARGEST else first + second
-    taps = tl.reshape(lanes, (lanes.shape[0], lanes.shape[1] // TAPS, TAPS))
-    return tl.max(taps, 2) if LARGEST else tl.sum(taps, 2)
-
-
-@kernel
-def write(bins: Any, channel: tl.tensor, values: tl.tensor, TILE: tl.constexpr) -> None:
-    _, row, column, exists = bins_of(bins, TILE, 1)
-    scatter(bins[1] + (row * TILE[1] + column) + channel * (TILE[0] * TILE[1]), values, exists)
-
-
-class Levels(NamedTuple):
+@dataclass(frozen=True)
+class Levels:
     """How a box chooses among the maps."""
 
     scales: tuple[float, ...]
@@ -128,63 +40,168 @@ class Levels(NamedTuple):
     """Whether a box of negative area has no map, and not the first."""
 
 
-class PyramidPooling(Plugin):
-    """The fields and inputs of the plugins that take boxes and then any number of maps."""
+@dataclass(frozen=True)
+class Tile:
+    """The `rows` x `columns` of a box's `height` x `width` bins that a program takes, `channels` at a time."""
 
-    out_size: Pair = Field((7, 7), description="The height and width of the output; one number stands for both.")
-    featmap_strides: tuple[Positive, ...] = Field((), description="The image pixels per pixel of each map.")
-    spatial_scale: Positive = Field(1.0, description="For a single map without `featmap_strides`: 1 / its stride.")
-    roi_scale_factor: float = Field(-1.0, description="If positive, scales each box about its centre.")
-    finest_scale: Positive = Field(56, description="Boxes with sides under twice this use the first map.")
-
-    def outputs(self, rois: Spec, *maps: Spec) -> Spec:
-        count = len(self.featmap_strides) or 1
-        require(len(maps) == count, f"featmap_strides is for {count} maps, and there are {len(maps)}")
-        return pooled_spec(rois, maps, self.out_size)
-
-    def sample(self, random: np.random.Generator, rois: np.ndarray, *maps: np.ndarray) -> list[np.ndarray]:
-        return [sample_boxes(random, rois, maps[0], self.levels().scales[0]), *maps]
-
-    def exact_inputs(self, rois: Spec, *maps: Spec) -> list[int]:
-        return [0]
-
-    def levels(self, margin: float = 0, strict: bool = False) -> Levels:
-        scales = tuple(1 / stride for stride in self.featmap_strides) or (self.spatial_scale,)
-        growth = (self.roi_scale_factor - 1) / 2 if self.roi_scale_factor > 0 else 0.0
-        return Levels(scales, float(self.finest_scale), float(margin), growth, strict)
+    height: int
+    width: int
+    rows: int
+    columns: int
+    channels: int
+    taps: int
+    """The lanes of a bin: 1 if the maps are packed."""
+    ragged: bool
+    """Whether the last channels may be too few. The very last is then pooled again, which spares accesses a mask."""
 
 
-def pooled_spec(rois: Spec, maps: Sequence[Spec], size: tuple[int, int]) -> Spec:
-    rois.expect("rois", FLOATS, rank=2)
-    require(not differ(rois.shape[1:], [5]), f"rois is {rois}, and must have 5 columns")
-    maps[0].expect("the feature map", FLOATS)
-    for features in maps:
-        features.expect("a feature map", [maps[0].dtype], rank=4)
-        require(not differ(features.shape[:2], maps[0].shape[:2]), "the maps differ in batch size or channels")
-    return Spec(maps[0].dtype, (rois.shape[0], maps[0].shape[1], *size))
+@kernel
+def pack(x: tl.tensor, packed: tl.tensor, channels: tl.tensor, area: tl.tensor, TILE: tl.constexpr) -> None:
+    """From [N, C, H*W] to [N, C / TILE.channels, H*W, TILE.channels]."""
+    channels, area = tl.cast(channels, tl.int32), tl.cast(area, tl.int64)
+    blocks, groups = tl.cdiv(area, PACKED_PIXELS).to(tl.int32), tl.cdiv(channels, TILE.channels)
+    group, start = tl.program_id(0) // blocks, (tl.program_id(0) % blocks).to(tl.int64) * PACKED_PIXELS
+    first = group % groups * TILE.channels
+    x += ((group // groups).to(tl.int64) * channels + first) * area + start
+    packed += (group * area + start) * TILE.channels
+    pixel = tl.arange(0, PACKED_PIXELS)[None, :]
+    exists = pixel < tl.minimum(area - start, PACKED_PIXELS).to(tl.int32)
+    values = tl.load(x + pixel + channel_steps(channels - first, TILE) * area, exists)
+    tl.store(packed + pixel * TILE.channels + tl.arange(0, TILE.channels)[:, None], values, exists)
+
+
+@kernel
+def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr) -> Any:
+    """This program's box and its scale, the planes that it reads, and the bins that it writes."""
+    rois, maps, y = tensors
+    boxes, batch, channels, share, heights, widths = sizes
+    ACROSS: tl.constexpr = (TILE.width + TILE.columns - 1) // TILE.columns
+    PARTS: tl.constexpr = ACROSS * ((TILE.height + TILE.rows - 1) // TILE.rows)
+    part, rest, boxes = tl.program_id(0) % PARTS, tl.program_id(0) // PARTS, tl.cast(boxes, tl.int32)
+    box, first_channel = (rest % boxes).to(tl.int64), (rest // boxes).to(tl.int64) * share
+
+    image = tl.load(rois + box * 5).to(tl.float32)
+    left, top = tl.load(rois + box * 5 + 1).to(tl.float32), tl.load(rois + box * 5 + 2).to(tl.float32)
+    right, bottom = tl.load(rois + box * 5 + 3).to(tl.float32), tl.load(rois + box * 5 + 4).to(tl.float32)
+    readable = (image > -1) & (image < batch)
+
+    x, scale, height, width = maps[0], LEVELS.scales[0], tl.cast(heights[0], tl.int32), tl.cast(widths[0], tl.int32)
+    side = tl.div_rn(tl.sqrt_rn((right - left + LEVELS.margin) * (bottom - top + LEVELS.margin)), LEVELS.finest) + 1e-6
+    for level in tl.static_range(1, len(maps)):
+        reached = side >= 2.0**level
+        x, scale = tl.where(reached, maps[level], x), tl.where(reached, LEVELS.scales[level], scale)
+        height = tl.where(reached, tl.cast(heights[level], tl.int32), height)
+        width = tl.where(reached, tl.cast(widths[level], tl.int32), width)
+    if LEVELS.strict:
+        readable &= side >= 0
+    if LEVELS.growth != 0:
+        wider, taller = (right - left + 1) * LEVELS.growth, (bottom - top + 1) * LEVELS.growth
+        left, top, right, bottom = left - wider, top - taller, right + wider, bottom + taller
+
+    area = height.to(tl.int64) * width
+    readable &= (area > 0) & ((tl.abs(left) + tl.abs(top) + tl.abs(right) + tl.abs(bottom)) * scale <= -LOWEST)
+    stored = tl.cdiv(channels, TILE.channels) * TILE.channels if TILE.taps == 1 else channels
+    x += (tl.where(readable, image, 0.0).to(tl.int64) * stored + first_channel) * area
+    y += (box * channels + first_channel) * (TILE.height * TILE.width)
+    count = tl.minimum(channels - first_channel, share).to(tl.int32)
+    bins = (y, part // ACROSS * TILE.rows, part % ACROSS * TILE.columns)
+    return (box, left, top, right, bottom, scale), (x, count, height, width, readable), bins
+
+
+@kernel
+def lanes_of(bins: Any, TILE: tl.constexpr, LANES: tl.constexpr) -> Any:
+    """For LANES lanes to a bin: each one's place in its bin, the bin's row and column, and whether it exists."""
+    _, top, left = bins
+    lane = tl.arange(0, TILE.rows * TILE.columns * LANES)[None, :]
+    row, column = top + lane // LANES // TILE.columns, left + lane // LANES % TILE.columns
+    return lane % LANES, row, column, (row < TILE.height) & (column < TILE.width)
+
+
+@kernel
+def channel_steps(left: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    steps = tl.arange(0, TILE.channels)[:, None]
+    return (tl.minimum(steps, left - 1) if TILE.ragged else steps).to(tl.int64)
+
+
+@kernel
+def read(planes: Any, first: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor, TILE: tl.constexpr) -> Any:
+    """Each lane's pixel, in the tile of channels from `first`."""
+    x, count, height, width, _ = planes
+    area, pixel = height.to(tl.int64) * width, row.to(tl.int64) * width + column
+    if TILE.taps > 1:
+        values = gather(x + first * area + pixel + channel_steps(count - first, TILE) * area, mask)
+    else:
+        pointers = x + first * area + pixel * TILE.channels + tl.arange(0, TILE.channels)[:, None]
+        values = tl.load(pointers) if mask is None else tl.load(pointers, mask, 0)
+    return values.to(tl.float32)
+
+
+@kernel
+def fold_taps(lanes: tl.tensor, LARGEST: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+    """The sum or the maximum of each bin's lanes. Splitting costs fewer shuffles than a reduction."""
+    if TILE.taps > 1:
+        even, odd = tl.split(tl.reshape(lanes, (lanes.shape[0], lanes.shape[1] // TAPS, 2, 2)))
+        first, second = tl.split(tl.maximum(even, odd) if LARGEST else even + odd)
+        lanes = tl.maximum(first, second) if LARGEST else first + second
+    return lanes
+
+
+@kernel
+def write(planes: Any, bins: Any, first: tl.tensor, values: tl.tensor, TILE: tl.constexpr) -> None:
+    _, row, column, exists = lanes_of(bins, TILE, 1)
+    channel = first + channel_steps(planes[1] - first, TILE)
+    scatter(bins[0] + (row * TILE.width + column) + channel * (TILE.height * TILE.width), values, exists)
 
 
 def launch_pooling(
-    run: Launcher, pool: Any, rois: Buffer, maps: Sequence[Buffer], levels: Levels, *arguments: Any
+    run: Launcher, pool: Any, rois: Buffer, maps: Sequence[Buffer], levels: Levels, *arguments: Any, worth: int
 ) -> None:
+    """The maps are packed if they have fewer than `worth` pixels for each bin."""
     (y,) = run.outputs
-    boxes, channels, rows, columns = y.shape
-    batch = maps[0].shape[0]
+    boxes, channels, height, width = y.shape
+    assert isinstance(height, int) and isinstance(width, int)
+    batch, heights, widths = maps[0].shape[0], [x.shape[2] for x in maps], [x.shape[3] for x in maps]
+    require_same(run, rois.shape[1:], [5], "rois must have 5 columns")
     for x in maps[1:]:
-        require_same(run, x.shape[:2], maps[0].shape[:2], "the maps must agree in batch size and channels")
-    tile_rows, tile_columns = tile_length(rows, 8), tile_length(columns, 8)
-    warps = max(tile_rows * tile_columns * TAPS // 32, 1)
-    tile_channels = 8
-    share = tile_channels * 4
-    ragged = known_divisor(channels) % tile_channels != 0
-    tile = (rows, columns, tile_channels, tile_rows, tile_columns, ragged, 1)
-    sizes = (boxes, batch, channels, share, [x.shape[2] for x in maps], [x.shape[3] for x in maps])
-    programs = boxes * cdiv(channels, share) * cdiv(rows, tile_rows) * cdiv(columns, tile_columns)
-    run(pool, programs, (rois, tuple(maps), y), sizes, levels, tile, *arguments, num_warps=warps)
+        require_same(run, x.shape[:2], (batch, channels), "the maps must agree in batch size and channels")
+
+    def tile_of(together: int, taps: int) -> Tile:
+        rows, columns = tile_length(height, 8), tile_length(width, 8)
+        return Tile(height, width, rows, columns, together, taps, known_divisor(channels) % together != 0)
+
+    def launch(sources: Sequence[Buffer], tile: Tile, when: Dim) -> None:
+        parts = boxes * cdiv(height, tile.rows) * cdiv(width, tile.columns)
+        share = tile.channels * 4
+        sizes = (boxes, batch, channels, share, heights, widths)
+        tensors = (rois, tuple(sources), y)
+        warps = max(tile.rows * tile.columns * TAPS // 32, 1)
+        run(
+            pool,
+            parts * cdiv(channels, share),
+            tensors,
+            sizes,
+            levels,
+            tile,
+            *arguments,
+            when=when,
+            num_warps=warps,
+            max_registers=None,
+        )
+
+    packs = 0
+    launch(maps, tile_of(8, TAPS), 1 - packs)
+    if packs != 0:
+        tile = tile_of(CACHE_LINE // y.dtype.itemsize, 1)
+        groups, copies = batch * cdiv(channels, tile.channels), []
+        for x in maps:
+            area = x.shape[2] * x.shape[3]
+            copies.append(run.workspace(x.dtype, groups, area, tile.channels))
+            run(pack, groups * cdiv(area, PACKED_PIXELS), x, copies[-1], channels, area, tile, when=packs, num_warps=8)
+        launch(copies, tile, packs)
 
 
 def placed_boxes(rois: np.ndarray, maps: Sequence[np.ndarray], levels: Levels) -> Iterator[tuple[Any, ...]]:
-    """`locate` in NumPy: for each box that names an image, its index, that image, its corners as (x, y), and the scale."""
+    """`locate` in NumPy: for each box that can be read, its index, its image, its corners as (x, y), and the scale."""
     for index, roi in enumerate(rois.astype(np.float32)):
         low, high = roi[1:3], roi[3:]
         side = np.sqrt(np.prod(high - low + levels.margin)) / levels.finest + 1e-6
@@ -192,16 +209,6 @@ def placed_boxes(rois: np.ndarray, maps: Sequence[np.ndarray], levels: Levels) -
         if levels.growth:
             low, high = low - (high - low + 1) * levels.growth, high + (high - low + 1) * levels.growth
         x, scale = maps[level], np.float32(levels.scales[level])
-        if levels.strict and len(maps) > 1 and np.isnan(side):
-            continue
-        if np.isfinite(np.abs([low, high]).sum() * scale) and -1 < roi[0] < len(x) and x.size:
+        is_finite = np.isfinite(np.abs([low, high]).sum() * scale) and not (levels.strict and np.isnan(side))
+        if is_finite and -1 < roi[0] < len(x) and x.size:
             yield index, x[int(roi[0])], low, high, scale
-
-
-def sample_boxes(random: np.random.Generator, rois: np.ndarray, x: np.ndarray, scale: float) -> np.ndarray:
-    """Ordered boxes of all sizes, some of which cross the edge of the image."""
-    extent = np.array([x.shape[3], x.shape[2]]) / scale
-    centres = random.uniform(0, 1, (len(rois), 2)) * extent
-    halves = 2 ** random.uniform(-5, -1, (len(rois), 2)) * extent
-    images = random.integers(max(len(x), 1), size=(len(rois), 1))
-    return np.hstack([images, centres - halves, centres + halves]).astype(rois.dtype)

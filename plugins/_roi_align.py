@@ -1,7 +1,8 @@
-"""RoiAlign, with or without a displacement for each bin. A bin's four lanes are the two sides of two samples."""
+"""RoiAlign, with or without a displacement for each bin."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from onnx2trtplug.sdk import kernel, tl
 
 from ._bilinear import clamp_index, interpolate, neighbours
 from ._gather import gather
-from ._roi import LOWEST, TAPS, Levels, bins_of, channels_from, fold_taps, locate, placed_boxes, read, write
+from ._roi import LOWEST, TAPS, Levels, fold_taps, lanes_of, locate, placed_boxes, read, write
 
 
-class Sampling(NamedTuple):
+@dataclass(frozen=True)
+class Sampling:
     ratio: int
     shift: float
     """Taken from the scaled corners."""
@@ -26,12 +28,12 @@ class Sampling(NamedTuple):
 @kernel
 def spacing(low: tl.tensor, high: tl.tensor, scale: tl.tensor, BINS: tl.constexpr, SAMPLING: tl.constexpr) -> Any:
     """Along one axis: where the box starts, its size, that of a bin, and the samples in a bin."""
-    start = low * scale - SAMPLING[1]
-    size = (high * scale - SAMPLING[1]) - start
-    if SAMPLING[2] is not None:
-        size = tl.where(size < SAMPLING[2], SAMPLING[2], size)
+    start = low * scale - SAMPLING.shift
+    size = (high * scale - SAMPLING.shift) - start
+    if SAMPLING.least is not None:
+        size = tl.where(size < SAMPLING.least, SAMPLING.least, size)
     pitch = tl.div_rn(size, BINS * 1.0)
-    return start, size, pitch, SAMPLING[0] * 1.0 if SAMPLING[0] > 0 else tl.ceil(pitch)
+    return start, size, pitch, SAMPLING.ratio * 1.0 if SAMPLING.ratio > 0 else tl.ceil(pitch)
 
 
 @kernel
@@ -53,50 +55,53 @@ def within_reach(start: tl.tensor, step: tl.tensor, count: tl.tensor, length: tl
 def align_boxes(
     tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, SAMPLING: tl.constexpr, offsets: tl.tensor
 ) -> None:
-    ROWS: tl.constexpr = TILE[0]
-    COLUMNS: tl.constexpr = TILE[1]
-    LARGEST: tl.constexpr = SAMPLING[3]
-    corners, planes, bins = locate(tensors, sizes, LEVELS, TILE)
-    height, width, readable = planes[2], planes[3], planes[4]
-    left, box_width, bin_width, across = spacing(corners[0], corners[2], corners[4], COLUMNS, SAMPLING)
-    top, box_height, bin_height, down = spacing(corners[1], corners[3], corners[4], ROWS, SAMPLING)
+    """Samples are taken two by two. The four taps of such a step are the two sides of two samples in a row."""
+    roi, planes, bins = locate(tensors, sizes, LEVELS, TILE)
+    box, left, top, right, bottom, scale = roi
+    _, channels, height, width, readable = planes
+    left, box_width, bin_width, across = spacing(left, right, scale, TILE.width, SAMPLING)
+    top, box_height, bin_height, down = spacing(top, bottom, scale, TILE.height, SAMPLING)
     step_x, step_y = bin_width / across, bin_height / down
-    share = 1.0 if LARGEST else 1 / tl.where(across * down > 1, across * down, 1.0)
+    share = 1.0 if SAMPLING.largest else 1 / tl.where(across * down > 1, across * down, 1.0)
 
-    lane, row, column, is_bin = bins_of(bins, TILE, TAPS)
+    lane, row, column, is_bin = lanes_of(bins, TILE, TILE.taps)
     start_x, start_y = left + column * bin_width, top + row * bin_height
     if offsets is not None:
-        offset = offsets + (bins[0] * 2 * ROWS + row) * COLUMNS + column
-        start_x += SAMPLING[4] * box_width * gather(offset, is_bin).to(tl.float32)
-        start_y += SAMPLING[4] * box_height * gather(offset + ROWS * COLUMNS, is_bin).to(tl.float32)
-    first_x, taken_x = within_reach(start_x, step_x, across, width, SAMPLING[0])
-    first_y, taken_y = within_reach(start_y, step_y, down, height, SAMPLING[0])
+        offset = offsets + (box * 2 * TILE.height + row) * TILE.width + column
+        start_x += SAMPLING.gamma * box_width * load_lanes(offset, is_bin, TILE)
+        start_y += SAMPLING.gamma * box_height * load_lanes(offset + TILE.height * TILE.width, is_bin, TILE)
+    first_x, taken_x = within_reach(start_x, step_x, across, width, SAMPLING.ratio)
+    first_y, taken_y = within_reach(start_y, step_y, down, height, SAMPLING.ratio)
 
-    for first in range(0, bins[2], TILE[2]):
-        channel = channels_from(first, bins, TILE)
-        result = tl.full((TILE[2], lane.shape[1]), LOWEST if LARGEST else 0.0, tl.float32)
+    for first in range(0, channels, TILE.channels):
+        result = tl.full((TILE.channels, lane.shape[1]), LOWEST if SAMPLING.largest else 0.0, tl.float32)
         for pair_y in range(0, taken_y, 2):
             for pair_x in range(0, taken_x, 2):
-                sample_x = first_x + (pair_x + lane // 2 % 2)
-                x = start_x + (sample_x + 0.5) * step_x
-                west, east, eastward = neighbours(x, width)
-                tap, weight = tl.where(lane % 2 == 0, west, east), tl.where(lane % 2 == 0, 1 - eastward, eastward)
-                for second in tl.static_range(2):
-                    sample_y = first_y + (pair_y + second)
-                    y = start_y + (sample_y + 0.5) * step_y
+                for step in tl.static_range(2 * TAPS // TILE.taps):
+                    tap = lane + step // 2
+                    sample_x, sample_y = first_x + (pair_x + tap // 2), first_y + (pair_y + step % 2)
+                    x, y = start_x + (sample_x + 0.5) * step_x, start_y + (sample_y + 0.5) * step_y
+                    west, east, eastward = neighbours(x, width)
                     north, south, southward = neighbours(y, height)
+                    side = tl.where(tap % 2 == 0, west, east)
+                    weight = tl.where(tap % 2 == 0, 1 - eastward, eastward) * share
                     exists = (sample_x < across) & (sample_y < down)
                     inside = exists & is_bin & readable & (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
-                    above = read(planes, channel, north, tap, inside)
-                    below = read(planes, channel, south, tap, inside)
-                    if LARGEST:
-                        values = add_sides(above * ((1 - southward) * weight) + below * (southward * weight))
+                    above = read(planes, first, north, side, inside, TILE) * ((1 - southward) * weight)
+                    below = read(planes, first, south, side, inside, TILE) * (southward * weight)
+                    if SAMPLING.largest:
+                        values = add_sides(above + below)
                         result = tl.where(exists & (values > result), values, result)
                     else:
-                        result += above * ((1 - southward) * weight * share)
-                        result += below * (southward * weight * share)
-        result = fold_taps(result, LARGEST, TILE[6])
-        write(bins, channel, tl.where(result == LOWEST, 0.0, result) if LARGEST else result, TILE)
+                        result = result + above + below
+        result = fold_taps(result, SAMPLING.largest, TILE)
+        write(planes, bins, first, tl.where(result == LOWEST, 0.0, result) if SAMPLING.largest else result, TILE)
+
+
+@kernel
+def load_lanes(pointers: tl.tensor, mask: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """Each thread loads its own, either way, and none has to pass through shared memory."""
+    return (gather(pointers, mask) if TILE.taps > 1 else tl.load(pointers, mask, 0)).to(tl.float32)
 
 
 @kernel

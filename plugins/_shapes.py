@@ -1,4 +1,4 @@
-"""Field types and shape checks of the plugins that work on images."""
+"""Field types, shape checks and launch sizes of the plugins that work on images."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BeforeValidator
 
-from onnx2trtplug.sdk import Dim, Field, Launcher, is_static
+from onnx2trtplug.sdk import Dim, Field, Launcher, is_static, maximum, minimum
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -28,3 +28,8 @@ def require_same(run: Launcher, shape: Sequence[Dim], other: Sequence[Dim], reas
 def tile_length(size: Dim, most: int) -> int:
     """The least power of two that covers `size`, up to `most`."""
     return min(1 << max(size - 1, 0).bit_length(), most) if isinstance(size, int) else most
+
+
+def work_share(work: Dim, programs: int, least: int, most: int) -> Dim:
+    """How many pieces of `work` a program takes: as many as leave `programs` to fill the GPU, within the limits."""
+    return minimum(maximum(work // programs, least), most)

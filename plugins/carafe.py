@@ -4,10 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trtplug.sdk import FLOATS, Buffer, Field, Launcher, Plugin, Spec, cdiv, kernel, require, tl
+from onnx2trtplug.sdk import (
+    FLOATS,
+    Buffer,
+    Dim,
+    Field,
+    Launcher,
+    Plugin,
+    Spec,
+    cdiv,
+    kernel,
+    maximum,
+    require,
+    tl,
+)
 
 from ._gather import prefetch
-from ._shapes import differ
+from ._shapes import differ, require_same, work_share
+
+BLOCK = 128
+LARGEST_SHARE = 32
 
 
 @kernel
@@ -32,14 +48,11 @@ def reassemble(
     GROUPS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    AHEAD: tl.constexpr,
-    FETCH: tl.constexpr,
 ) -> None:
-    """A thread makes a patch of ROWS x COLUMNS outputs that share a window of `x`, for CHANNELS channels of a group.
+    """A thread makes a patch of ROWS x COLUMNS outputs that share a window of `x`, for a share of a group's channels.
 
-    Its masks are the same for all those channels and stay in registers, so that each load feeds several
-    multiplications.
+    Its masks are the same for all those channels and stay in registers, so each load feeds several multiplications.
+    That leaves room for too few threads to hide the latency of memory, so `x` is asked for well before it is used.
     """
     channels, height, width = tl.cast(channels, tl.int32), tl.cast(height, tl.int32), tl.cast(width, tl.int32)
     plane, across = (height * width).to(tl.int64), width * (SCALE // COLUMNS)
@@ -58,14 +71,14 @@ def reassemble(
     outputs = top * (width * SCALE) + left + tl.arange(0, COLUMNS)[None, :]
 
     x += (image * channels + first) * plane
-    if FETCH and count > 0:
+    if count > 0:
         # The block's pixels in each channel, a sector apart. The blocks beside it fetch the rest of its windows.
         spots = block * BLOCK + tl.arange(0, BLOCK // 8)[None, :] * 8
         spots = tl.minimum(spots // across * ROWS // SCALE, height - 1) * width + spots % across * COLUMNS // SCALE
-        prefetch(x + spots + tl.minimum(tl.arange(0, FETCH)[:, None], count - 1) * plane)
+        prefetch(x + spots + tl.minimum(tl.arange(0, LARGEST_SHARE)[:, None], count - 1) * plane)
 
     masks += (image * GROUPS + group) * (SIDE * SIDE) * area + outputs
-    # A mask for each tap would not fit the predicate registers. Lines outside the image repeat its edge, with no weight.
+    # There are too few predicate registers for every tap, so lines outside the image repeat its edge, with no weight.
     weights, lines, inside = (), (), ()
     for step in tl.static_range(SIDE):
         lines += (tl.minimum(tl.maximum(row + step, 0), height - 1) * width + column,)
@@ -77,16 +90,10 @@ def reassemble(
 
     y += (image * channels + first) * area + outputs
     if count > 0:
-        if AHEAD:
-            coming = load_window(x, lines, inside, SIDE)
+        coming = load_window(x, lines, inside, SIDE)
         for channel in range(count):
-            if AHEAD:
-                window = coming
-                x += tl.where(channel + 1 < count, plane, 0)
-                coming = load_window(x, lines, inside, SIDE)
-            else:
-                window = load_window(x, lines, inside, SIDE)
-                x += plane
+            x += tl.where(channel + 1 < count, plane, 0)
+            window, coming = coming, load_window(x, lines, inside, SIDE)
             for line in tl.static_range(ROWS):
                 total = tl.zeros((BLOCK, COLUMNS), tl.float32)
                 for tap in tl.static_range(SIDE * SIDE):
@@ -117,42 +124,38 @@ class Carafe(Plugin):
         x.expect("x", FLOATS, rank=4)
         masks.expect("masks", FLOATS, rank=4)
         require(self.up_kernel % 2, f"up_kernel is {self.up_kernel}, and must be odd")
-        batch, channels, height, width = x.shape
-        shape = [batch, self.up_group * self.up_kernel**2, height * self.scale_factor, width * self.scale_factor]
+        shape = self._masks_shape(x)
         require(not differ(masks.shape, shape), f"masks is {masks}, not {shape}")
-        return Spec(x.dtype, (batch, channels, *shape[2:]))
+        return Spec(x.dtype, (*x.shape[:2], *shape[2:]))
 
     def launch(self, run: Launcher, x: Buffer, masks: Buffer) -> None:
         (y,) = run.outputs
         batch, channels, height, width = x.shape
         side, scale, groups = self.up_kernel, self.scale_factor, self.up_group
+        require_same(run, masks.shape, self._masks_shape(x), "masks must have a window's weights for each output pixel")
+        area = y.shape[2] * y.shape[3]
+        run.require(area < 2**31 - BLOCK * 4, "one channel of the output must have fewer than 2**31 pixels")
         columns = 1 if scale % 2 or side > 7 else 2
         rows = columns if side <= 5 else 1
-        warps, together = 4, 32
-        blocks = cdiv(y.shape[2] * y.shape[3] // (rows * columns), 32 * warps)
-        programs = batch * groups * cdiv(cdiv(channels, groups), together) * blocks
-        tile = (rows, columns, 32 * warps, 1, 1 * together)
+        blocks, group_size = batch * groups * cdiv(area // (rows * columns), BLOCK), cdiv(channels, groups)
+        share = work_share(blocks * group_size, 800, least=2, most=LARGEST_SHARE)
+        sizes, tile = (channels, height, width, share), (side, scale, groups, rows, columns)
+        # Three blocks fit a multiprocessor at 168 registers, and only two at 169.
         run(
             reassemble,
-            programs,
+            blocks * cdiv(group_size, share),
             x,
             masks,
             y,
-            channels,
-            height,
-            width,
-            together,
-            side,
-            scale,
-            groups,
+            *sizes,
             *tile,
-            num_warps=warps,
+            max_registers=168 if side == 5 else None,
         )
 
     def reference(self, x: np.ndarray, masks: np.ndarray) -> np.ndarray:
         side, scale = self.up_kernel, self.scale_factor
         _, channels, height, width = x.shape
-        group = np.arange(channels) // max(cdiv(channels, self.up_group), 1)
+        group = np.arange(channels) // maximum(cdiv(channels, self.up_group), 1)
         rows, columns = np.arange(height * scale) // scale, np.arange(width * scale) // scale
         result = np.zeros((*x.shape[:2], len(rows), len(columns)), np.float32)
         for tap, (down, right) in enumerate(np.ndindex(side, side)):
@@ -161,3 +164,6 @@ class Carafe(Plugin):
             window = x.take(row, 2, mode="clip").take(column, 3, mode="clip").astype(np.float32)
             result += np.where(inside, window * masks[:, group * side**2 + tap].astype(np.float32), 0)
         return result
+
+    def _masks_shape(self, x: Spec) -> list[Dim]:
+        return [x.shape[0], self.up_group * self.up_kernel**2, *(size * self.scale_factor for size in x.shape[2:])]

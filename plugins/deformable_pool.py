@@ -4,8 +4,9 @@ import numpy as np
 
 from onnx2trtplug.sdk import FLOATS, Buffer, Field, Launcher, Plugin, Spec, require
 
-from ._roi import Levels, launch_pooling, pooled_spec, sample_boxes
+from ._roi import Levels, launch_pooling
 from ._roi_align import Sampling, align_boxes, aligned_boxes
+from ._roi_inputs import pooled_spec, sample_boxes
 from ._shapes import Pair, Positive, differ, require_same
 
 
@@ -42,7 +43,7 @@ class DeformablePool(Plugin):
             require_same(
                 run, offset.shape, [rois.shape[0], 2, *self.out_size], "offset must have two numbers for each bin"
             )
-        launch_pooling(run, align_boxes, rois, [x], Levels((self.spatial_scale,)), self._sampling(), offset)
+        launch_pooling(run, align_boxes, rois, [x], Levels((self.spatial_scale,)), self._sampling(), offset, worth=2)
 
     def reference(self, x: np.ndarray, rois: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
         offset = offset if offset is not None and offset.size else None

@@ -21,6 +21,7 @@ from onnx2trtplug.sdk import (
 
 from ._bilinear import interpolate, neighbours
 from ._gather import gather, prefetch
+from ._shapes import tile_length, work_share
 
 
 @kernel
@@ -44,45 +45,34 @@ def resize_line(x: tl.tensor, planes: tl.tensor, start: tl.tensor, columns: Any)
 def resize(
     x: tl.tensor,
     y: tl.tensor,
-    planes: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
-    rows: tl.tensor,
-    columns: tl.tensor,
+    sizes: Any,
     CORNERS: tl.constexpr,
     PLANES: tl.constexpr,
-    ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     RAGGED: tl.constexpr,
-    FETCH: tl.constexpr,
 ) -> None:
     """A program walks down a strip of some planes. It resizes each line of `x` once, for all the rows that need it."""
-    across, down = tl.cast(tl.cdiv(columns, COLUMNS), tl.int32), tl.cast(tl.cdiv(rows, ROWS), tl.int32)
-    column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    top = tl.program_id(0) // across % down * ROWS
+    planes, height, width, rows, columns, share = sizes
+    rows, share = tl.cast(rows, tl.int32), tl.cast(share, tl.int32)
+    across, down = tl.cast(tl.cdiv(columns, COLUMNS), tl.int32), tl.cdiv(rows, share)
+    left, top = tl.program_id(0) % across * COLUMNS, tl.program_id(0) // across % down * share
     first = (tl.program_id(0) // across // down).to(tl.int64) * PLANES
-    plane = tl.arange(0, PLANES)[:, None].to(tl.int64)
+    column, plane = left + tl.arange(0, COLUMNS)[None, :], tl.arange(0, PLANES)[:, None].to(tl.int64)
     if RAGGED:  # to resize the last plane several times spares every access a mask
         plane = tl.minimum(plane, planes - 1 - first)
     x += first * height * width
-    taps = sources(column, width, columns, CORNERS)
     y += (first + plane) * rows * columns + column
-    plane *= height * width
+    plane = plane * height * width
 
-    if FETCH:
-        _, lines, _ = sources(
-            top + tl.arange(0, FETCH)[None, :, None] * (ROWS // FETCH) + (ROWS // FETCH - 1), height, rows, CORNERS
-        )
-        spots, _, _ = sources(
-            tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS // 32)[None, None, :] * 32 + 16,
-            width,
-            columns,
-            CORNERS,
-        )
-        prefetch(x + plane[:, :, None] + lines.to(tl.int64) * width + spots)
+    # Otherwise each step down would wait for memory.
+    _, lines, _ = sources(top + (tl.arange(0, 8)[None, :, None] * 2 + 1) * share // 16, height, rows, CORNERS)
+    spots, _, _ = sources(left + tl.arange(0, COLUMNS // 32)[None, None, :] * 32 + 16, width, columns, CORNERS)
+    prefetch(x + plane[:, :, None] + lines.to(tl.int64) * width + spots)
+
+    taps = sources(column, width, columns, CORNERS)
     above, below = tl.zeros((PLANES, COLUMNS), tl.float32), tl.zeros((PLANES, COLUMNS), tl.float32)
     line_above, line_below = -1, -1
-    for row in range(top, tl.minimum(top + ROWS, tl.cast(rows, tl.int32))):
+    for row in range(top, tl.minimum(top + share, rows)):
         north, south, southward = sources(row, height, rows, CORNERS)
         if (north != line_above) & (north != line_below):
             above = resize_line(x, plane, north.to(tl.int64) * width, taps)
@@ -120,22 +110,14 @@ class Resize(Plugin):
 
     def launch(self, run: Launcher, x: Buffer) -> None:
         planes, (rows, columns) = product(x.shape[:-2]), self._size(x.shape)
-        tile = 4, 8, 256
-        programs = cdiv(planes, tile[0]) * cdiv(rows, tile[1]) * cdiv(columns, tile[2])
-        sizes = (planes, *x.shape[-2:], rows, columns)
-        run(
-            resize,
-            programs,
-            x,
-            run.outputs[0],
-            *sizes,
-            self.align_corners,
-            *tile,
-            known_divisor(planes) % tile[0] != 0,
-            0,
-            when=x.size > 0,
-            num_warps=4,
-        )
+        run.require((x.size > 0) | (planes * rows * columns < 1), "x has no pixels to interpolate")
+        tile_columns = max(tile_length(columns, 256), 32)
+        tile_planes = 256 // tile_columns
+        strips = cdiv(planes, tile_planes) * cdiv(columns, tile_columns)
+        share = work_share(strips * rows, 2000, least=2, most=16)
+        sizes = (planes, *x.shape[-2:], rows, columns, share)
+        tile = (tile_planes, tile_columns, known_divisor(planes) % tile_planes != 0)
+        run(resize, strips * cdiv(rows, share), x, run.outputs[0], sizes, self.align_corners, *tile, num_warps=1)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         for axis, resized in zip((-2, -1), self._size(x.shape), strict=True):
@@ -143,7 +125,7 @@ class Resize(Plugin):
             if self.align_corners:
                 x = interpolate(x, index * ((length - 1) / max(resized - 1, 1)), axis)
             else:
-                x = interpolate(x, (index + 0.5) * (length / resized) - 0.5, axis)
+                x = interpolate(x, (index + 0.5) * (length / max(resized, 1)) - 0.5, axis)
         return x
 
     def _size(self, shape: Any) -> tuple[Any, Any]:

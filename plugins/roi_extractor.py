@@ -6,8 +6,9 @@ import numpy as np
 
 from onnx2trtplug.sdk import Buffer, Field, Launcher
 
-from ._roi import PyramidPooling, launch_pooling
+from ._roi import launch_pooling
 from ._roi_align import Sampling, align_boxes, aligned_boxes
+from ._roi_inputs import PyramidPooling
 
 
 class RoiExtractor(PyramidPooling):
@@ -34,7 +35,9 @@ class RoiExtractor(PyramidPooling):
     )
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
-        launch_pooling(run, align_boxes, rois, maps, self.levels(strict=self.keep_inverted), self._sampling(), None)
+        launch_pooling(
+            run, align_boxes, rois, maps, self.levels(strict=self.keep_inverted), self._sampling(), None, worth=2
+        )
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
         return aligned_boxes(rois, maps, self.levels(strict=self.keep_inverted), self.out_size, self._sampling())

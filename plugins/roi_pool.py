@@ -7,19 +7,8 @@ import numpy as np
 from onnx2trtplug.sdk import Buffer, Field, Launcher, kernel, tl
 
 from ._bilinear import clamp_index
-from ._roi import (
-    LOWEST,
-    TAPS,
-    PyramidPooling,
-    bins_of,
-    channels_from,
-    fold_taps,
-    launch_pooling,
-    locate,
-    placed_boxes,
-    read,
-    write,
-)
+from ._roi import LOWEST, fold_taps, lanes_of, launch_pooling, locate, placed_boxes, read, write
+from ._roi_inputs import PyramidPooling
 
 
 @kernel
@@ -52,29 +41,27 @@ def bin_edges(
 def pool_boxes(
     tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, ROUNDED: tl.constexpr, DEPTH: tl.constexpr
 ) -> None:
-    ROWS: tl.constexpr = TILE[0]
-    COLUMNS: tl.constexpr = TILE[1]
-    corners, planes, bins = locate(tensors, sizes, LEVELS, TILE)
-    left, box_width = extent(corners[0], corners[2], corners[4], ROUNDED)
-    top, box_height = extent(corners[1], corners[3], corners[4], ROUNDED)
-    exists = planes[4] & ((box_width >= 1e-5) | (box_height >= 1e-5))
+    roi, planes, bins = locate(tensors, sizes, LEVELS, TILE)
+    _, left, top, right, bottom, scale = roi
+    _, channels, height, width, readable = planes
+    left, box_width = extent(left, right, scale, ROUNDED)
+    top, box_height = extent(top, bottom, scale, ROUNDED)
 
-    lane, row, column, is_bin = bins_of(bins, TILE, TAPS)
-    west, east = bin_edges(column, left, box_width, planes[3], COLUMNS, ROUNDED)
-    north, south = bin_edges(row, top, box_height, planes[2], ROWS, ROUNDED)
-    filled = exists & is_bin & (west < east) & (north < south)
+    lane, row, column, is_bin = lanes_of(bins, TILE, TILE.taps)
+    west, east = bin_edges(column, left, box_width, width, TILE.width, ROUNDED)
+    north, south = bin_edges(row, top, box_height, height, TILE.height, ROUNDED)
+    filled = readable & ((box_width >= 1e-5) | (box_height >= 1e-5)) & is_bin & (west < east) & (north < south)
     widest, tallest = tl.max(tl.where(filled, east - west, 0)), tl.max(tl.where(filled, south - north, 0))
-    for first in range(0, bins[2], TILE[2]):
-        channel = channels_from(first, bins, TILE)
-        result = tl.full((TILE[2], lane.shape[1]), LOWEST, tl.float32)
-        for shift in range(0, widest, TAPS):
+    for first in range(0, channels, TILE.channels):
+        result = tl.full((TILE.channels, lane.shape[1]), LOWEST, tl.float32)
+        for shift in range(0, widest, TILE.taps):
             # To read a pixel twice changes no maximum, and costs less than a mask.
-            tap = tl.where(filled, tl.minimum(west + shift + lane % TAPS, east - 1), 0)
+            side = tl.where(filled, tl.minimum(west + shift + lane, east - 1), 0)
             for line in range(0, tallest, DEPTH):
                 for below in tl.static_range(DEPTH):
                     at = tl.maximum(tl.minimum(north + line + below, south - 1), 0)
-                    result = tl.maximum(result, read(planes, channel, at, tap, None))
-        write(bins, channel, fold_taps(tl.where(filled, result, 0.0), True, TILE[6]), TILE)
+                    result = tl.maximum(result, read(planes, first, at, side, None, TILE))
+        write(planes, bins, first, fold_taps(tl.where(filled, result, 0.0), True, TILE), TILE)
 
 
 class RoiPool(PyramidPooling):
@@ -96,7 +83,7 @@ class RoiPool(PyramidPooling):
     )
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
-        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, 2)
+        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, 2, worth=6)
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
         result = np.zeros((len(rois), maps[0].shape[1], *self.out_size), np.float32)

@@ -1,5 +1,7 @@
 """torch.nn.Unfold, also known as im2col."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,12 +23,21 @@ from onnx2trtplug.sdk import (
     known_divisor,
     maximum,
     minimum,
+    product,
     require,
     static,
     tl,
 )
 
-from ._shapes import Pair, tile_length
+from ._shapes import Pair, tile_length, work_share
+
+
+@dataclass(frozen=True)
+class Window:
+    size: tuple[int, int]
+    dilation: tuple[int, int]
+    padding: tuple[int, int]
+    stride: tuple[int, int]
 
 
 @kernel
@@ -44,14 +55,15 @@ def divide(number: tl.tensor, divisor: Any) -> Any:
 @kernel
 def locate_line(line: tl.tensor, sizes: Any, WINDOW: tl.constexpr) -> Any:
     """For a line of windows at one tap: where its row of `x` starts, the tap's column, and whether the row is there."""
-    _, height, width, down, _ = sizes
+    height, width, down, _ = sizes
+    TAPS: tl.constexpr = WINDOW.size[0] * WINDOW.size[1]
     matrix_row, window_row = divide(line, down)
-    plane, tap = matrix_row // (WINDOW[0] * WINDOW[1]), (matrix_row % (WINDOW[0] * WINDOW[1])).to(tl.uint32)
-    row = window_row.to(tl.uint32) * WINDOW[6] + tap // WINDOW[1] * WINDOW[2] - WINDOW[4]
+    plane, tap = matrix_row // TAPS, (matrix_row % TAPS).to(tl.uint32)
+    row = window_row.to(tl.uint32) * WINDOW.stride[0] + tap // WINDOW.size[1] * WINDOW.dilation[0] - WINDOW.padding[0]
     start = (plane * tl.cast(height, line.dtype) + row) * tl.cast(width, line.dtype)
     # As unsigned numbers, the rows before the first lie beyond the last.
     there = row < tl.cast(height, tl.uint32)
-    return start, (tap % WINDOW[1]).to(tl.int32) * WINDOW[3] - WINDOW[5], there
+    return start, (tap % WINDOW.size[1]).to(tl.int32) * WINDOW.dilation[1] - WINDOW.padding[1], there
 
 
 @kernel
@@ -76,20 +88,24 @@ def unfold(
     sizes: Any,
     WINDOW: tl.constexpr,
     WIDE: tl.constexpr,
-    SPANS: tl.constexpr,
+    LINES: tl.constexpr,
     RUN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A thread writes an aligned run of the output, whatever the sizes. If SPANS, a run may reach into the next line."""
+    """A thread writes aligned runs of the output, whatever the sizes, each of which touches up to LINES lines.
+
+    To find a run's sources costs more than to copy it. So the thread goes on to the same run of later planes, which is
+    `period[0]` further in the output and `period[1]` in the input. A bit in `insides` marks each element to be read.
+    """
     INDEX: tl.constexpr = tl.uint64 if WIDE else tl.uint32
-    STRIDE: tl.constexpr = WINDOW[7]
+    STRIDE: tl.constexpr = WINDOW.stride[1]
     start = tl.program_id(0).to(tl.int64) * (BLOCK * RUN)
-    width, across = tl.cast(sizes[2], tl.int32), tl.cast(sizes[4][0], tl.int32)
-    line, window = divide(start.to(INDEX) + (tl.arange(0, BLOCK) * RUN).to(INDEX), sizes[4])
+    width, across = tl.cast(sizes[1], tl.int32), tl.cast(sizes[3][0], tl.int32)
+    line, window = divide(start.to(INDEX) + (tl.arange(0, BLOCK) * RUN).to(INDEX), sizes[3])
     window = window.to(tl.int32)
 
     sources, insides = (), ()
-    for part in tl.static_range(1 + SPANS):
+    for part in tl.static_range(LINES):
         offset, column, there = locate_line(line + part, sizes, WINDOW)
         column += (window - part * across) * STRIDE
         sources += (x + offset.to(tl.int64) + column,)
@@ -100,6 +116,7 @@ def unfold(
             high = tl.minimum(tl.maximum(STRIDE - 1 + width - column, 0) // STRIDE, (part + 1) * across - window)
             insides += (tl.where(there, (1 << tl.minimum(high, RUN)) - 1, 0) & (-1 << tl.minimum(low, RUN)),)
 
+    # In a shape of its own, the store does not force its layout on the loads.
     index = tl.arange(0, BLOCK * RUN // 8)[:, None] * 8 + tl.arange(0, 8)[None, :]
     shift = tl.zeros((), tl.int64)
     while start + BLOCK * RUN <= count:
@@ -135,41 +152,13 @@ class Unfold(Plugin):
         return Spec(x.dtype, (x.shape[0], x.shape[1] * self.kernel_size[0] * self.kernel_size[1], down * across))
 
     def launch(self, run: Launcher, x: Buffer) -> None:
-        (y,) = run.outputs
-        down, across = self._windows(x.shape)
-        window = (*self.kernel_size, *self.dilation, *self.padding, *self.stride)
-        length = 16 // x.dtype.itemsize
-        if is_static(across):
-            length = min(length, tile_length(across + 2, 32) // 2)
+        (y,), across = run.outputs, self._windows(x.shape)[1]
+        # With a stride, runs would scatter a warp's loads over too many cache lines. A run spans two lines at most.
+        length = 16 // x.dtype.itemsize if self.stride[1] == 1 else 1
+        length = min(length, tile_length(across + 2, 32) // 2)
         usual = (maximum(x.size, y.size) < 2**31) & (across + 1 >= length)
-        for wide, length, when in (False, length, usual), (True, 1, 1 - usual):
-            divisors = [
-                (size,) if wide or is_static(size) else (size, (2**32 - 1) // maximum(size, 1))
-                for size in (down, across)
-            ]
-            sizes = (x.shape[0] * x.shape[1], *x.shape[2:], *divisors)
-            spans, block = int(known_divisor(across) % length != 0), 2048 // length
-            folded = cdiv(x.shape[0] * x.shape[1], 16 * 4) * 16
-            period = (
-                folded * (self.kernel_size[0] * self.kernel_size[1]) * down * across,
-                folded * x.shape[2] * x.shape[3],
-            )
-            run(
-                unfold,
-                cdiv(minimum(y.size, period[0]), block * length),
-                x,
-                y,
-                y.size,
-                period,
-                sizes,
-                window,
-                wide,
-                spans,
-                length,
-                block,
-                when=when,
-                num_warps=4,
-            )
+        self._launch(run, x, length, wide=False, when=usual)
+        self._launch(run, x, 1, wide=True, when=1 - usual)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         padded = np.pad(x, [(0, 0), (0, 0), *((each, each) for each in self.padding)])
@@ -179,8 +168,37 @@ class Unfold(Plugin):
                 self.kernel_size, self.dilation, self.stride, self._windows(x.shape), strict=True
             )
         )
-        return padded[:, :, rows[:, None, :, None], columns[:, None, :]].reshape(
-            self.outputs(Spec(x.dtype, x.shape)).shape
+        windows = padded[:, :, rows[:, None, :, None], columns[:, None, :]]
+        return windows.reshape(len(x), math.prod(windows.shape[1:4]), math.prod(windows.shape[4:]))
+
+    def _launch(self, run: Launcher, x: Buffer, length: int, wide: bool, when: Dim) -> None:
+        (y,), (batch, channels, height, width), (down, across) = run.outputs, x.shape, self._windows(x.shape)
+        block, most_steps = (1024, 8) if length == 1 else (256, 4)
+        steps = work_share(y.size // (block * length), 4000, least=1, most=most_steps)
+        planes = cdiv(batch * channels, 16 * steps) * 16  # so that every step is aligned like the first
+        period = (planes * product(self.kernel_size) * down * across, planes * height * width)
+        divisors = [
+            (size,) if wide or is_static(size) else (size, (2**32 - 1) // maximum(size, 1)) for size in (down, across)
+        ]
+        window, spans = (
+            Window(self.kernel_size, self.dilation, self.padding, self.stride),
+            known_divisor(across) % length != 0,
+        )
+        programs = cdiv(minimum(y.size, period[0]), block * length)
+        run(
+            unfold,
+            programs,
+            x,
+            y,
+            y.size,
+            period,
+            (height, width, *divisors),
+            window,
+            wide,
+            1 + spans,
+            length,
+            block,
+            when=when,
         )
 
     def _windows(self, shape: Any) -> list[Dim]:
