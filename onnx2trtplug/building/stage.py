@@ -26,7 +26,7 @@ from .profiles import complete_ranges, input_bounds
 from .shapes import Ranges, Requests, fed_inputs
 
 _log = logging.getLogger(__name__)
-_ROUTINE = re.compile(r"Make sure (input|output) .* has Int64 binding")
+_ROUTINE = re.compile(r"Make sure (input|output) .* has Int64 binding|Converting conv \w+ scales to fp32")
 _INCONSISTENT = "not self-consistent"
 
 

@@ -117,3 +117,20 @@ def test_layers_that_share_weights_with_a_branch_all_fuse(tmp_path):
     model, cache = calibrated(tmp_path, text, {"w": (32, 32)})
     onnx2trtplug.rewrite(model, tmp_path / "int8.onnx", **cache)
     assert layer_operand_types(tmp_path / "int8.onnx", {}) == [("int8", "int8")] * 3
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("step", [0.01, 1e-7])
+def test_the_pairs_of_a_trained_model_still_fuse_in_sixteen_bits(tmp_path, precision, step):
+    text = """g (float[8, 32, 8, 8] x) => (float[] y) <float s = {0.03}, int8 z = {0}> {
+        a = Relu(x)
+        aq = QuantizeLinear(a, s, z)
+        ad = DequantizeLinear(aq, s, z)
+        wq = QuantizeLinear<axis = 0>(w, steps, zeros)
+        wd = DequantizeLinear<axis = 0>(wq, steps, zeros)
+        y = Conv(ad, wd, bias)
+    }"""
+    steps, zeros = np.float32([step] + [0.01] * 31), np.zeros(32, np.int8)
+    onnx.save(proto_of(text, 13, steps=steps, zeros=zeros, **WEIGHTS), tmp_path / "model.onnx")
+    onnx2trtplug.rewrite(tmp_path / "model.onnx", tmp_path / "narrow.onnx", precision=precision)
+    assert layer_operand_types(tmp_path / "narrow.onnx", {}) == [("int8", "int8")]
