@@ -70,11 +70,9 @@ class Trial:
         for node in match.draft.nodes:
             if node.domain not in ("", PLUGIN_DOMAIN):
                 raise Unsupported(f"{node.op} is a custom operator, and has no reference")
-            if node.plugin is not None and not node.plugin.deterministic:
-                raise Unsupported(f"the outputs of {node.op} are random")
         self.feeds: dict[Tensor, None] = {}
         self.before = self._upstream(self.old)
-        if drawn := [node.op for node in self.before if node.op in RANDOM and node.op != "Dropout"]:
+        if drawn := [node.op for node in (*match.draft.nodes, *self.before) if is_random(node)]:
             raise Unsupported(f"the outputs of {drawn[0]} are random")
         self.after = [*self._upstream(match.draft.inputs), *match.draft.nodes]
         tensors = [tensor for node in self.before for tensor in (*node.inputs, *node.outputs) if tensor]
@@ -148,6 +146,11 @@ class Trial:
         if node.plugin is not None and (exact := node.plugin.unrounded()) is not node.plugin:
             node = Node.for_plugin(exact, node.inputs, list(filter(None, node.outputs)), node.name)
         return self.run_plugin(node, arrays)
+
+
+def is_random(node: Node) -> bool:
+    """Dropout is left out, as it is random only in training."""
+    return not node.plugin.deterministic if node.plugin else node.op in RANDOM and node.op != "Dropout"
 
 
 def random_array(

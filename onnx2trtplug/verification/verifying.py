@@ -22,7 +22,7 @@ from ..host import gpu_architecture
 from ..jobs.job import Job
 from ..options import Options
 from ..rewriting import rewrite_graph
-from ..rewriting.checking import Trial
+from ..rewriting.checking import Trial, is_random
 from ..rewriting.finding import Match
 from .engines import engine_backend, run_engine, time_without_rules
 from .inputs import choose_inputs
@@ -88,7 +88,7 @@ class _Verifier:
             )
         except Unsupported as error:
             self.why_not_whole = f"the original model: {error}"
-        if random := [node.op for node in self.converted.nodes() if node.plugin and not node.plugin.deterministic]:
+        if random := [node.op for node in (*original.nodes(), *self.converted.nodes()) if is_random(node)]:
             self.why_not_whole = f"the outputs of {random[0]} are random"
 
     def level(self, name: str, run_plugin: RunPlugin) -> Level:
@@ -167,7 +167,7 @@ class _Verifier:
 
     @cached_property
     def _unstable_outputs(self) -> set[str]:
-        """Those that are random, or that rounding alone decides, as it does the phase of a faint signal."""
+        """Those that rounding alone decides, as it does the phase of a faint signal."""
         nudged = {name: _nudged(array) for name, array in self.feeds.items()}
         again = zip(
             self.output_names, self._run(self.original, self.original.graph.outputs, run_reference, nudged), strict=True

@@ -83,11 +83,19 @@ def test_a_model_that_cannot_run_is_still_compared_by_replacement(tmp_path):
     assert reference.unchecked[0].startswith("end to end: the original model")
 
 
-def test_an_output_that_is_random_in_the_original_is_unchecked(tmp_path):
-    model = save(tmp_path / "m.onnx", "t = Clip(x, zero, six) r = RandomNormalLike(x) y = Add(t, r)")
-    reference = level(onnx2trtplug.verify(model), "reference")
+@pytest.mark.parametrize(
+    ("last", "reason"),
+    [
+        ("r = RandomNormalLike(x) y = Add(t, r)", "RandomNormalLike are random"),
+        ("large = Pow(ten, nine) phase = Mul(t, large) y = Sin(phase)", "the original's own result changes"),
+    ],
+)
+def test_an_output_that_chance_or_rounding_decides_is_unchecked(tmp_path, last, reason):
+    model = save(tmp_path / "m.onnx", f"s = Mul(x, x) r0 = Sqrt(s) t = Div(s, r0) {last}")
+    (tmp_path / "rule.yaml").write_text("rule: r\nmatch: {y: 'Div(s, Sqrt(s))'}\nreplace: {y: Sqrt(s)}")
+    reference = level(onnx2trtplug.verify(model, rules=tmp_path / "rule.yaml", dim="N=64"), "reference")
     assert (reference.replacements, reference.differences) == (1, [])
-    assert "the original's own result changes" in reference.unchecked[0]
+    assert reason in reference.unchecked[0]
 
 
 @pytest.mark.parametrize("name", ["interpreter", pytest.param("kernels", marks=pytest.mark.gpu)])
