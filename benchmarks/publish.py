@@ -1,0 +1,104 @@
+"""Writes the kernel tables and the chart of docs/performance.md: `python -m benchmarks.publish RESULTS.json`."""
+
+from __future__ import annotations
+
+import json
+import re
+import statistics
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+
+from .kernels.__main__ import speedup
+
+DOCS = Path(__file__).parents[1] / "docs"
+Result = dict[str, Any]
+
+
+def share_of_floor(row: Result) -> float:
+    return row["floor"] / max(row["ours"].values())
+
+
+def tables(report: dict[str, Any], rows: list[Result]) -> Iterator[str]:
+    ratios = [speedup(row) for row in rows]
+    yield (
+        f"{report['gpu']} (a copy moves {report['GB/s']} GB/s), PyTorch {report['torch']}, Triton {report['triton']}, "
+        f"seed {report['seed']}. Over these {len(rows)} rows the geometric mean against the fastest peer is "
+        f"{statistics.geometric_mean(ratios):.2f}x, and {sum(ratio < 0.95 for ratio in ratios)} are below 0.95x."
+    )
+    yield "\n![Speed against the fastest peer, by case](kernels.svg)\n"
+    yield "| Case | Size | Static | Dynamic | Eager | Compiled | Other peer | Floor | Of floor | Against fastest |"
+    yield "| --- | --- | ---: | ---: | ---: | ---: | --- | ---: | ---: | ---: |"
+    for name, group in groupby(rows, lambda row: row["name"]):
+        for at, row in enumerate(group):
+            others = {peer: taken for peer, taken in row["peers"].items() if peer not in ("eager", "compile")}
+            best = min(others, key=others.__getitem__, default=None)
+            cells = [
+                "" if at else f"**{name}**",
+                f"{row['size']}: {_arguments(row)}",
+                *(_time(row, "ours", shapes) for shapes in ("static", "dynamic")),
+                *(_time(row, "peers", peer) for peer in ("eager", "compile")),
+                f"{_time(row, 'peers', best)} {best}" if best else "",
+                _figure(row["floor"]),
+                f"{share_of_floor(row):.0%}",
+                f"{speedup(row):.2f}x",
+            ]
+            yield f"| {' | '.join(cells)} |"
+
+
+def chart(rows: list[Result], gpu: str) -> None:
+    names = list(dict.fromkeys(row["name"] for row in rows))
+    names.sort(key=lambda name: statistics.geometric_mean(speedup(row) for row in rows if row["name"] == name))
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "kernels", "font.size": 9})
+    figure, axes = plt.subplots(figsize=(8, 1.2 + 0.22 * len(names)), layout="constrained")
+    for is_near, colour, label in (
+        (False, "#1f6feb", "a size"),
+        (True, "#d1730a", "a size at 85% or more of its floor"),
+    ):
+        shown = [row for row in rows if (share_of_floor(row) >= 0.85) == is_near]
+        axes.scatter(list(map(speedup, shown)), [names.index(row["name"]) for row in shown], 18, colour, label=label)
+    ticks = [0.5, 1, 2, 4, 8, 16, 32, 64]
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
+    axes.minorticks_off()
+    axes.set_yticks(range(len(names)), names)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.grid(color="#dddddd", linewidth=0.5)
+    axes.set(axisbelow=True, ylim=(-1, len(names)), title=f"Kernel speed against the fastest peer, {gpu}")
+    axes.legend(loc="lower right")
+    figure.savefig(DOCS / "kernels.svg", metadata={"Date": None, "Creator": None})
+
+
+def _arguments(row: Result) -> str:
+    texts = [f"{name} {_shown(value)}" for name, value in row["arguments"].items()]
+    return ", ".join(texts).replace("torch.", "")
+
+
+def _shown(value: Any) -> str:
+    return "x".join(map(_shown, value)) if isinstance(value, list) else str(value)
+
+
+def _figure(microseconds: float) -> str:
+    return f"{microseconds:.0f}" if microseconds >= 100 else f"{microseconds:.1f}"
+
+
+def _time(row: Result, side: str, name: str | None) -> str:
+    return _figure(row[side][name]) + "†" * (name in row["not_graphed"]) if name in row[side] else ""
+
+
+def main() -> None:
+    report = json.loads(Path(sys.argv[1]).read_text())
+    if failed := [f"{row['name']} {row['size']}" for row in report["rows"] if row["failures"]]:
+        sys.exit(f"These rows failed, so there is nothing to publish: {', '.join(failed)}")
+    page, text = DOCS / "performance.md", "\n".join(tables(report, report["rows"]))
+    between = r"(?s)(?<=<!-- kernels -->\n).*(?=<!-- end of kernels -->)"
+    page.write_text(re.sub(between, lambda _: f"{text}\n", page.read_text(encoding="utf-8")), encoding="utf-8")
+    chart(report["rows"], report["gpu"])
+
+
+if __name__ == "__main__":
+    main()
