@@ -11,7 +11,9 @@ from onnx2trtplug.sdk import (
     Launcher,
     Plugin,
     Spec,
+    Unsupported,
     cdiv,
+    helper,
     kernel,
     known_divisor,
     product,
@@ -87,7 +89,8 @@ def resize(
 class Resize(Plugin):
     """Resizes the last two axes by bilinear interpolation, with no antialiasing.
 
-    Input: `x` [..., H, W], float32, float16 or bfloat16. Output: [..., hOut, wOut], of the same type.
+    Inputs: `x` [..., H, W], float32, float16 or bfloat16, and optionally `like`, of which only the last two sizes are
+    read. Output: [..., hOut, wOut], of the same type.
 
     Column b reads `x` at `(b + 0.5) * W / wOut - 0.5`, clamped to the image, or with `align_corners` at
     `b * (W - 1) / (wOut - 1)`. Rows do likewise.
@@ -96,20 +99,20 @@ class Resize(Plugin):
     name = "ResizePlugin"
     version: ClassVar[str] = "0"
 
-    hOut: int = Field(0, ge=0, description="The height of the output; 0 means `hScale` times that of the input.")
-    wOut: int = Field(0, ge=0, description="The width of the output; 0 means `wScale` times that of the input.")
+    hOut: int = Field(0, ge=0, description="The height; 0 means `hScale` times that of `like`, or else of `x`.")
+    wOut: int = Field(0, ge=0, description="The width; 0 means `wScale` times that of `like`, or else of `x`.")
     hScale: int = Field(1, gt=0, description="Used where `hOut` is 0.")
     wScale: int = Field(1, gt=0, description="Used where `wOut` is 0.")
     align_corners: bool = Field(False, description="Make the centres of the corner pixels coincide, not their edges.")
 
-    def outputs(self, x: Spec) -> Spec:
+    def outputs(self, x: Spec, like: Spec | None = None) -> Spec:
         x.expect("x", FLOATS)
-        require(x.rank >= 2, f"x has rank {x.rank}, and needs a height and a width")
+        require(min(x.rank, (like or x).rank) >= 2, "an input lacks a height and a width")
         require(0 not in x.shape[-2:], "x has no pixels to interpolate")
-        return Spec(x.dtype, (*x.shape[:-2], *self._size(x.shape)))
+        return Spec(x.dtype, (*x.shape[:-2], *self._size(x, like)))
 
-    def launch(self, run: Launcher, x: Buffer) -> None:
-        planes, (rows, columns) = product(x.shape[:-2]), self._size(x.shape)
+    def launch(self, run: Launcher, x: Buffer, like: Buffer | None = None) -> None:
+        planes, (rows, columns) = product(x.shape[:-2]), self._size(x, like)
         run.require((x.size > 0) | (planes * rows * columns < 1), "x has no pixels to interpolate")
         tile_columns = max(tile_length(columns, 256), 32)
         tile_planes = 256 // tile_columns
@@ -119,8 +122,8 @@ class Resize(Plugin):
         tile = (tile_planes, tile_columns, known_divisor(planes) % tile_planes != 0)
         run(resize, strips * cdiv(rows, share), x, run.outputs[0], sizes, self.align_corners, *tile, num_warps=1)
 
-    def reference(self, x: np.ndarray) -> np.ndarray:
-        for axis, resized in zip((-2, -1), self._size(x.shape), strict=True):
+    def reference(self, x: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
+        for axis, resized in zip((-2, -1), self._size(x, like), strict=True):
             index, length = np.arange(resized, dtype=np.float32), x.shape[axis]
             if self.align_corners:
                 x = interpolate(x, index * ((length - 1) / max(resized - 1, 1)), axis)
@@ -128,5 +131,19 @@ class Resize(Plugin):
                 x = interpolate(x, (index + 0.5) * (length / max(resized, 1)) - 0.5, axis)
         return x
 
-    def _size(self, shape: Any) -> tuple[Any, Any]:
-        return self.hOut or shape[-2] * self.hScale, self.wOut or shape[-1] * self.wScale
+    def _size(self, x: Any, like: Any) -> tuple[Any, Any]:
+        height, width = (x if like is None else like).shape[-2:]
+        return self.hOut or height * self.hScale, self.wOut or width * self.wScale
+
+
+@helper
+def tensor_of_size(sizes: Any) -> Any:
+    """The tensor whose height and width were copied to the end of the computed shape `sizes`."""
+    require(sizes is not None and sizes.elements is not None, "the sizes do not follow from shapes")
+    wanted, tensors = tuple(sizes.elements[-2:]), [sizes]
+    for tensor in tensors:
+        if tensor.from_shapes and tensor.producer:
+            tensors += [source for source in tensor.producer.inputs if source and source not in tensors]
+        elif tensor.shape and tensor.shape[-2:] == wanted:
+            return tensor
+    raise Unsupported("the height and the width are not those of one tensor")

@@ -1,10 +1,10 @@
 version: 1
 rule: resize
-summary: Bilinear resizing of the last two axes, to a fixed size or by whole factors
+summary: Bilinear resizing of the last two axes, to a fixed size or another tensor's, or by whole factors
 off_by_default: TensorRT has a Resize layer, which unlike a plugin can keep the layout and type of its neighbours
 match:
   y: >-
-    Resize(x, _, scales, _, mode="linear", coordinate_transformation_mode=coordinates, nearest_mode=_, cubic_coeff_a=_)
+    Resize(x, _, scales, sizes, mode="linear", coordinate_transformation_mode=coordinates, nearest_mode=_, cubic_coeff_a=_)
 where:
   - coordinates in ["half_pixel", "pytorch_half_pixel", "align_corners"]
 let:
@@ -22,8 +22,17 @@ variants:
       - factors is not None and list(factors) == [1 for leading in shape(x)[:-2]] + [int(factors[-2]), int(factors[-1])]
     replace:
       y: ResizePlugin(x, hScale=int(factors[-2]), wScale=int(factors[-1]), align_corners=coordinates == "align_corners")
+  - where:
+      - shape(y)[:-2] == shape(x)[:-2] and coordinates != "pytorch_half_pixel"
+    replace:
+      y: ResizePlugin(x, tensor_of_size(sizes), align_corners=coordinates == "align_corners")
 examples:
   match:
+    - |
+      lateral (float[N, 3, 4, 5] x, float[N, 3, H, W] other) => (float[N, 3, H, W] y) {
+        sizes = Shape(other)
+        y = Resize <mode = "linear"> (x, , , sizes)
+      }
     - |
       sized (float[1, 3, H, W] x) => (float[1, 3, 9, 5] y) <int64[4] sizes = {1, 3, 9, 5}> {
         y = Resize <mode = "linear"> (x, , , sizes)

@@ -1,7 +1,8 @@
 version: 1
 rule: roi-align
 summary: ONNX's RoiAlign in its averaging mode
-off_by_default: TensorRT builds RoiAlign with a plugin of its own
+# TensorRT builds RoiAlign with a slower plugin of its own, and TensorRT-RTX not at all.
+priority: -1  # any other rule for the node is a more deliberate choice
 match:
   # ONNX's other mode takes the largest weighted corner, not the largest sample.
   y: >-

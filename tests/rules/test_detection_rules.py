@@ -49,16 +49,17 @@ def ordinary(x, rois):
         functional.unfold(x, (2, 3), dilation=(2, 1), padding=(1, 2), stride=(1, 2)),
         functional.unfold(x, 4, stride=4).view(x.shape[0], 4, 16, -1),
         functional.interpolate(x, (17, 9), mode="bilinear"),
+        functional.interpolate(functional.avg_pool2d(x, 2), x.shape[2:], mode="bilinear"),
         functional.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True),
     )
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
-def test_what_tensorrt_could_build_is_replaced_only_when_asked(tmp_path, dynamo, dynamic):
-    result = check(ordinary, tmp_path / "model.onnx", {"roi-align": 1, "unfold": 2, "resize": 2}, dynamic, dynamo)
+def test_roi_align_is_replaced_by_default_and_unfold_and_resize_when_asked(tmp_path, dynamo, dynamic):
+    result = check(ordinary, tmp_path / "model.onnx", {"roi-align": 1, "unfold": 2, "resize": 3}, dynamic, dynamo)
     assert not {"RoiAlign", "Pad", "Transpose", "Resize", "Range"} & set(result.ops)
-    assert rewritten(tmp_path / "model.onnx").matches == 0
+    assert rewritten(tmp_path / "model.onnx").matches == 1
 
 
 def test_roi_align_before_opset_16_is_not_aligned(tmp_path):
