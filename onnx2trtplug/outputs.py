@@ -49,6 +49,7 @@ class Outputs:
     def __init__(self, inputs: Iterable[Path] = ()) -> None:
         self._inputs = list(inputs)
         self._claimed: list[Path] = []
+        self._kept: list[Path] = []
         self._staging: dict[Path, Path] = {}
         self._cleanup = ExitStack()
         self.written: list[Path] = []
@@ -71,6 +72,11 @@ class Outputs:
         """Where to write `path`. Files that are written beside the staged one are delivered beside it too."""
         self._refuse_unwritable(path)
         return self._folder_for(path) / path.name
+
+    def keep(self, path: Path) -> None:
+        """Count as an output a file that already has the right contents."""
+        self._refuse_unwritable(path)
+        self._kept.append(path)
 
     def staged(self) -> dict[Path, Path]:
         """For each file that has been written, by its destination, where it is now."""
@@ -99,7 +105,10 @@ class Outputs:
             raise
         except OSError as error:
             raise BackendError(f"Cannot replace {destination}: {error.strerror}. Check its permissions.") from error
-        self.written = list(moves)
+        for path in self._kept:
+            with suppress(OSError):
+                os.utime(path)  # for tools such as make
+        self.written = [*moves, *self._kept]
 
     def _folder_for(self, path: Path) -> Path:
         if path.parent not in self._staging:

@@ -23,7 +23,7 @@ from .inputs import Inputs, conversions_folder
 
 DEFAULT_LIMIT = "10G"
 _LIMIT = "ONNX2TRTPLUG_CACHE_SIZE"
-_PIECE = 1 << 20
+_PIECE = 1 << 18
 
 
 class Entry:
@@ -47,14 +47,17 @@ class Entry:
         """Stage the stored files and give their report, or leave `outputs` as it was and give None."""
         if self._options.timing_cache and not self._options.timing_cache.exists():
             return None  # only a build can make it
-        staged = []
+        staged, in_place = [], []
         try:
             with zipfile.ZipFile(self._path) as entry:
                 report = Report.model_validate(json.loads(entry.read("report.json")))
                 if not self._still_holds(report):
                     return None
                 for member in entry.namelist()[1:]:
-                    staged.append(outputs.stage(self._destination(member)))
+                    if _is_in_place(entry, member, destination := self._destination(member)):
+                        in_place.append(destination)
+                        continue
+                    staged.append(outputs.stage(destination))
                     with entry.open(member) as source, staged[-1].open("wb") as file:
                         shutil.copyfileobj(source, file, _PIECE)
         except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
@@ -63,6 +66,8 @@ class Entry:
             return None
         with suppress(OSError):
             os.utime(self._path)
+        for path in in_place:
+            outputs.keep(path)
         for found in report.inputs:
             self._inputs.add(found.role, [self._found_at(found)])
         return self._relocate(report)
@@ -122,6 +127,15 @@ class Entry:
         engine.data_files = [str(self._engine.with_name(Path(path).name)) for path in engine.data_files]
         engine.path = str(self._engine)
         return report
+
+
+def _is_in_place(entry: zipfile.ZipFile, member: str, path: Path) -> bool:
+    """Comparing a large engine takes a fraction of the time of replacing it."""
+    if not path.is_file() or path.is_symlink() or path.stat().st_size != entry.getinfo(member).file_size:
+        return False
+    with suppress(PermissionError), entry.open(member) as stored, path.open("rb") as present:
+        return all(piece == stored.read(_PIECE) for piece in iter(lambda: present.read(_PIECE), b""))
+    return False
 
 
 def _product_digest() -> str:

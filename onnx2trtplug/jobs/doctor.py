@@ -28,7 +28,7 @@ class Finding:
 
 
 def examine(options: Options) -> list[Finding]:
-    findings = [Finding(name, True, version) for name, version in versions().items()]
+    findings = [Finding(name, True, version) for name, version in versions().items() if name not in TITLES]
     checks: dict[str, Callable[[], object]] = {"GPU": _gpu, "runtime library": runtime_library, "cache": _cache}
     checks |= {name: lambda name=name: _start(name) for name in installed_backends()}
     checks["trial conversion"] = lambda: _convert(options)

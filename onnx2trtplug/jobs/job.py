@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 from .. import __version__
-from ..building.backends import FULL, local_backend
+from ..building.backends import FULL, RTX, local_backend
 from ..building.process import TensorRT
 from ..driver import gpu_name
 from ..errors import Error, InputError, as_error
@@ -25,7 +25,7 @@ from .inputs import Inputs
 from .publishing import publish
 
 _log = logging.getLogger(__name__)
-_DEPENDENCIES = ("numpy", "onnx", "onnxruntime", "triton")
+_DEPENDENCIES = ("numpy", "onnx", "onnxruntime", "triton", RTX)
 
 
 class Job:
@@ -140,8 +140,11 @@ def run_jobs(
 
 def _machine(tensorrt: TensorRT) -> list[object]:
     """What an engine depends on, beyond files and options. Full TensorRT tunes it for one model of GPU."""
+    found = versions()
+    # Asking the child means waiting for it, but full TensorRT comes in packages of many names, or in none.
+    version = found.get(tensorrt.backend.name) or tensorrt.call("version")
     gpu = gpu_name() if tensorrt.backend.name == FULL else None
-    return [versions(), tensorrt.backend, tensorrt.call("version"), gpu, os.environ.get("NVIDIA_TF32_OVERRIDE")]
+    return [found, tensorrt.backend, version, gpu, os.environ.get("NVIDIA_TF32_OVERRIDE")]
 
 
 def versions() -> dict[str, str]:

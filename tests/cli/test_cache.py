@@ -142,3 +142,16 @@ def test_a_plugin_that_is_edited_while_python_runs_is_read_again():
     Path("p.py").write_text("raise ValueError('the new text')")
     with pytest.raises(InputError, match="the new text"):
         convert(model, plugin="p.py")
+
+
+def test_a_hit_leaves_a_right_engine_in_place_and_replaces_a_wrong_one():
+    model, engine = write_model(Path("m.onnx"), RELU), Path("m.engine")
+    convert(model)
+    contents, inode = engine.read_bytes(), engine.stat().st_ino
+    os.utime(engine, (0, 0))
+    report = convert(model)
+    assert (report.cached, report.outputs, engine.stat().st_ino) == (True, ["m.engine"], inode)
+    assert engine.stat().st_mtime > 0
+    engine.write_bytes(contents[:-1] + b"?")
+    assert convert(model).cached
+    assert engine.read_bytes() == contents
