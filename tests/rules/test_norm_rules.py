@@ -3,6 +3,8 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
+import torch.nn.functional as F
 
 from tests.support.conversions import model_proto
 from tests.support.models import export, rewritten
@@ -138,6 +140,24 @@ def test_what_onnx_runtimes_optimiser_makes_of_layernorm_is_found(tmp_path):
     assert "LayerNormalization" in {node.op for node in result.original.nodes()}
     assert result.matches == len(module.formulas)
     result.assert_same()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "in_pytorch"),
+    [
+        (
+            "y = mmdeploy.LayerNorm<affine = 1, epsilon = 0.01>(x, gamma, beta)",
+            lambda x: F.layer_norm(x, [4], torch.tensor([1.0, 2, 3, 4]), torch.tensor([4.0, 3, 2, 1]), eps=0.01),
+        ),
+        ("a = Neg(x)  b = Mul(a, inverse_root)  c = Erfc(b)  d = Mul(half, x)  y = Mul(d, c)", F.gelu),
+    ],
+    ids=["mmdeploy", "tensorflow"],
+)
+def test_operators_that_onnx_runtime_cannot_run_agree_with_pytorch(nodes, in_pytorch):
+    constants = f"{WEIGHTS}, float inverse_root = {{0.70710677}}, float half = {{0.5}}"
+    result = rewritten(f"g (float[N, 4] x) => (float[N, 4] y) <{constants}> {{ {nodes} }}", on=["layernorm", "gelu"])
+    x = torch.linspace(-3, 3, 12).reshape(3, 4) ** 3
+    np.testing.assert_allclose(result.run(x.numpy())[0], in_pytorch(x).numpy(), atol=1e-5)
 
 
 QUANTIZATION = ", float step = {0.05}, int8 zero = {0}, float low = {0}, float high = {6}"
