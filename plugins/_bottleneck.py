@@ -13,9 +13,7 @@ from ._layers import Layer, Packed, accumulate, activate, affine, linear, rounde
 NARROW = 64
 """The channels inside a block, to which fewer are padded."""
 ROUNDER_BITS = np.float32(ROUNDER).view(np.int32)
-STREAM = ""
-FIRST = (64, 4)
-ONCE = ""
+REGISTERS = None
 
 
 @kernel
@@ -38,31 +36,16 @@ def address(
 
 @kernel
 def load_pixels(
-    maps: tl.tensor,
-    image: tl.tensor,
-    pixel: tl.tensor,
-    channel: tl.tensor,
-    area: tl.tensor,
-    FORM: tl.constexpr,
-    POLICY: tl.constexpr = None,
+    maps: tl.tensor, image: tl.tensor, pixel: tl.tensor, channel: tl.tensor, area: tl.tensor, FORM: tl.constexpr
 ) -> tl.tensor:
     pointers, mask = address(maps, image, pixel, channel, area, FORM)
-    return tl.load(pointers, mask, 0, eviction_policy=POLICY if POLICY is not None else "")
+    return tl.load(pointers, mask, 0)
 
 
 @kernel
-def store_pixels(
-    maps: tl.tensor,
-    values: tl.tensor,
-    image: tl.tensor,
-    pixel: tl.tensor,
-    channel: tl.tensor,
-    area: tl.tensor,
-    FORM: tl.constexpr,
-    POLICY: tl.constexpr = None,
-) -> None:
-    pointers, mask = address(maps, image, pixel, channel, area, FORM)
-    tl.store(pointers, values, mask, eviction_policy=POLICY if POLICY is not None else "")
+def store_narrow(u: tl.tensor, values: tl.tensor, image: tl.tensor, pixel: tl.tensor, area: tl.tensor) -> None:
+    pointers, mask = address(u, image, pixel, tl.arange(0, NARROW), area, (NARROW, True))
+    tl.store(pointers, values, mask)
 
 
 @kernel
@@ -85,10 +68,10 @@ def to_channels_last(
     """Transposes `x`, through the layer `br2a` if there is one."""
     image, pixel = locate(area, PIXELS, INDEX, False)
     narrow = tl.arange(0, NARROW)
-    values = load_pixels(x, image, pixel, narrow, area, X, ONCE)
+    values = load_pixels(x, image, pixel, narrow, area, X)
     if br2a is not None:
         values = activate(linear(values, br2a, narrow), values.dtype)
-    store_pixels(u, values, image, pixel, narrow, area, (NARROW, True))
+    store_narrow(u, values, image, pixel, area)
 
 
 @kernel
@@ -147,19 +130,13 @@ def bottleneck(
         elif dtype == tl.int8:
             values += (rounded(linear(outer, br1, channel, FLIP), -128) - ROUNDER) * SKIP_SCALE
         values = activate(values, dtype)
-        store_pixels(y, values, image, pixel, channel, area, Y, STREAM)
+        pointers, mask = address(y, image, pixel, channel, area, Y)
+        # Between two blocks the L2 cache is better spent on next_u, which is read nine times.
+        tl.store(pointers, values, mask, eviction_policy="" if next_br2a is None else "evict_first")
         if next_br2a is not None:
             next_sums = accumulate(next_sums, values, next_br2a[0] + start, narrow, WIDE)
     if next_br2a is not None:
-        store_pixels(
-            next_u,
-            activate(affine(next_sums, next_br2a, narrow), dtype),
-            image,
-            pixel,
-            narrow,
-            area,
-            (NARROW, True),
-        )
+        store_narrow(next_u, activate(affine(next_sums, next_br2a, narrow), dtype), image, pixel, area)
 
 
 class Maps(NamedTuple):
@@ -199,14 +176,14 @@ def tiles(run: Launcher, dtype: np.dtype, pixels: Dim, block: Block, is_last: bo
     """Each tile with the condition under which it is used. A few pixels are spread over more programs."""
     if dtype == float32:
         return [(1, Tile(64, 32, 4, 2, 1))]
-    if dtype == int8:
-        many = Tile(64, 64, 4, 4, 3 if block.br2b else 2, flip=is_last)
+    if dtype == int8:  # flipping pays where both x and y are NCHW
+        many = Tile(64, 64, 4, 4, 3 if block.br2b else 2, flip=not block.br2a)
     else:
-        many = Tile(64, 64, 4, 3, 3 if is_last else 2) if block.br2b else Tile(128, 64, 4, 2, 2, flip=True)
-    few = Tile(32, 256, 8, 5, 1, flip=not block.br2b) if is_last else Tile(32, 128, 4, 5, 2)
+        many = Tile(64, 64, 4, 3, 4 if is_last else 2) if block.br2b else Tile(128, 64, 4, 2, 2, flip=True)
     if run.shared_memory < 160 * 1024:
         return [(1, many)]
-    return [(pixels <= 8192, few), (pixels > 8192, many)]
+    few = Tile(32, 256, 4, 4, 1, flip=not block.br2b) if is_last else Tile(32, 128, 4, 5, 2)
+    return [(pixels <= 4096, few), (pixels > 4096, many)]
 
 
 def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer: Buffer) -> None:
@@ -226,18 +203,7 @@ def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer
     if blocks[0].br2b:
         source, u = u, scratch(NARROW)
         br2a = pack(blocks[0].br2a, NARROW)
-        run(
-            to_channels_last,
-            batch * cdiv(area, FIRST[0]),
-            source.buffer,
-            u.buffer,
-            br2a,
-            area,
-            source.form,
-            FIRST[0],
-            index,
-            num_warps=FIRST[1],
-        )
+        run(to_channels_last, batch * cdiv(area, 64), source.buffer, u.buffer, br2a, area, source.form, 64, index)
     for position, (block, following) in enumerate(zip(blocks, [*blocks[1:], None], strict=True)):
         y, next_u = (scratch(channels), scratch(NARROW)) if following else (Maps(run.outputs[0]), u)
         br2c = replace(block.br2c, bias=block.br2c.bias + block.br1.bias) if block.br1 and dtype != int8 else block.br2c
@@ -249,6 +215,6 @@ def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer
                 area, width, SKIP_SCALE=block.skip_scale, WIDE=wide, X=x.form, U=u.form, Y=y.form, INDEX=index,
                 PIXELS=tile.pixels, STEP=tile.step, STAGES=tile.wide_stages, FLIP=tile.flip,
                 BACKWARDS=position % 2 == 0,  # so that it starts with what the launch before it left in the L2 cache
-                num_warps=tile.warps, num_stages=tile.stages, when=condition,
+                num_warps=tile.warps, num_stages=tile.stages, when=condition, max_registers=REGISTERS,
             )  # fmt: skip
         x, u = y, next_u

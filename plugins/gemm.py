@@ -1,6 +1,6 @@
 """A matrix product with a weight, for any sizes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from onnx2trtplug.sdk import (
     FLOATS,
     Array,
     Buffer,
-    Dim,
     Field,
     Launcher,
     Plugin,
@@ -23,7 +22,8 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
-EXACT = False
+from ._gemm_tiles import tiles
+
 GROUP = 8
 """Tiles are taken in bands of this many tile rows, so that those in flight share their operands in the L2 cache."""
 
@@ -82,28 +82,16 @@ def gemm(
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
 ) -> None:
-    """`w` is [N, K]. The second axis of the grid splits K into shares, each with a matrix of its own in `y`.
-
-    COLUMNS may be three times a power of two, which fills the GPU more evenly. A third of them is then summed apart.
-    """
-    extra: tl.constexpr = 0 if COLUMNS % 3 else COLUMNS // 3
+    """`w` is [N, K]. The second axis of the grid cuts K into shares, each with a matrix of its own in `y`."""
     top, left = tile_origin(tl.program_id(0), rows, N, ROWS, COLUMNS)
     share = tl.program_id(1)
-    sums = tl.zeros((ROWS, COLUMNS - extra), tl.float32)
-    if extra:
-        more = tl.zeros((ROWS, extra), tl.float32)
+    sums = tl.zeros((ROWS, COLUMNS), tl.float32)
     for step in range(SHARE // STEP):
         start = share * SHARE + step * STEP
         values = load_band(x, top, rows, start, K, SHARE, ROWS, STEP)
-        weights = load_band(w, left, N, start, K, SHARE, COLUMNS - extra, STEP)
+        weights = load_band(w, left, N, start, K, SHARE, COLUMNS, STEP)
         sums = tl.dot(values, weights.T, sums, input_precision=PRECISION)
-        if extra:
-            others = load_band(w, left + 2 * extra, N, start, K, SHARE, extra, STEP)
-            more = tl.dot(values, others.T, more, input_precision=PRECISION)
-    y += share.to(tl.int64) * rows * N
-    store_tile(y, sums, top, left, rows, N)
-    if extra:
-        store_tile(y, more, top, left + 2 * extra, rows, N)
+    store_tile(y + share.to(tl.int64) * rows * N, sums, top, left, rows, N)
 
 
 @kernel
@@ -164,78 +152,9 @@ def pad_rows(
     )
 
 
-class Tile(NamedTuple):
-    rows: int
-    columns: int
-    step: int
-    warps: int
-    stages: int
-    splits: int = 1
-    persistent: bool = False
-
-
-SHAPES = [(128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16), (16, 64), (16, 32), (16, 16)]
-PROCESSORS = {80: 108, 90: 132, 100: 148, 103: 148}
-
-
-def estimate(tile: Tile, processors: int, rows: int, n: int, k: int, itemsize: int) -> float:
-    """Nanoseconds, by a fit to an H100: a block is bound by its tensor cores, or by how fast it can load."""
-    waves = -(-cdiv(rows, tile.rows) * cdiv(n, tile.columns) * tile.splits // processors)
-    products, loads = tile.rows * tile.columns * itemsize**3 / 23000, (tile.rows + tile.columns) * itemsize / 85
-    adding = 1700 + tile.splits * rows * n / 250 if tile.splits > 1 else 0
-    return waves * (k / tile.splits * max(products, loads) + 300) + adding + 2000
-
-
-def candidates(run: Launcher, dtype: np.dtype, k: int) -> list[Tile]:
-    found = []
-    for rows, columns in SHAPES:
-        if dtype == float32 and columns > 64:
-            rows, columns = 128, 64
-        step = (128 if rows * columns > 64 * 64 else 256 if rows > 16 else 512) // dtype.itemsize
-        step //= 2 if dtype == float32 and rows == 16 else 1
-        while (stages := run.shared_memory // ((rows + columns) * step * dtype.itemsize)) < 4:
-            step //= 2
-        stages = 3 if dtype == float32 else min(stages, 5)
-        tile = Tile(rows, columns, step, 8 if columns > 128 else 4, stages)
-        found += [tile._replace(splits=splits) for splits in (1, 2, 4, 8, 16, 32) if splits == 1 or k >= 256 * splits]
-    return found
-
-
-def tiles(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> list[tuple[Dim, Tile]]:
-    """Each tile with the condition under which it is used."""
-    processors = max(PROCESSORS.get(target, 80) for target in run.targets)
-
-    def time(tile: Tile, count: int) -> float:
-        return estimate(tile, processors, count, n, k, dtype.itemsize)
-
-    def finished(tile: Tile, count: int) -> Tile:
-        many = cdiv(count, tile.rows) * cdiv(n, tile.columns) > processors
-        if many and run.targets == (90,) and tile.rows == 128 and tile.splits == 1 and dtype != float32:
-            return tile._replace(persistent=True)
-        return tile
-
-    choices = candidates(run, dtype, k)
-    if isinstance(rows, int):
-        return [(1, finished(min(choices, key=lambda tile: time(tile, rows)), rows))]
-    # Each tile is a compile, so one serves on through the doublings of the row count while it is near the best.
-    counts, found, low = [16 << power for power in range(13)], [], 0
-    while counts:
-        least = [min(time(tile, count) for tile in choices) for count in counts]
-
-        def reach(tile: Tile) -> tuple[int, float]:
-            near = [time(tile, count) < 1.12 * best for count, best in zip(counts, least, strict=True)] + [False]
-            return near.index(False), -time(tile, counts[0])
-
-        tile = max(choices, key=reach)
-        high, counts = counts[reach(tile)[0] - 1], counts[reach(tile)[0] :]
-        found.append(((rows > low) & (rows <= high if counts else 1), finished(tile, high)))
-        low = high
-    return found
-
-
 def precision(run: Launcher, dtype: np.dtype) -> str:
     """Three TF32 products are as exact as one in float32, and faster only on the data-centre GPUs."""
-    return "tf32x3" if not EXACT and dtype == float32 and set(run.targets) <= {80, 90, 100, 103} else "ieee"
+    return "tf32x3" if dtype == float32 and set(run.targets) <= {80, 90, 100, 103} else "ieee"
 
 
 class Gemm(Plugin):
@@ -263,8 +182,8 @@ class Gemm(Plugin):
             depth, n = (static(size, "a size of the weight") for size in weight.shape[:: -1 if self.transposed else 1])
             require(depth == k, f"x has rows of {k}, but the weight is for rows of {depth}")
         else:
-            n = self.n or 0
-            require(np.size(self.weight) == k * n, f"the weight has {np.size(self.weight)} values, not {k} x {n}")
+            n, count = self.n or 0, np.asarray(self.weight).size
+            require(count == k * n, f"the weight has {count} values, not {k} x {n}")
         require(self.k in (None, k) and self.n in (None, n), f"the fields k and n are not {k} and {n}")
         return k, n
 
@@ -286,7 +205,7 @@ class Gemm(Plugin):
             unpadded, x = x, run.workspace(x.dtype, rows, pitch)
             run(pad_rows, cdiv(x.size, 1024), unpadded, x, rows, K=k, PITCH=pitch, BLOCK=1024)
         if weight is None or not self.transposed or pitch != k:
-            matrix = self._matrix(x.dtype, weight and weight.value, k, n)
+            matrix = self._matrix(x.dtype, weight.value if weight else None, k, n)
             weight = run.constant(np.ascontiguousarray(np.pad(matrix.T, [(0, 0), (0, pitch - k)])))
 
         for condition, tile in tiles(run, x.dtype, rows, n, pitch):

@@ -36,8 +36,8 @@ def convolution_weights(*results: Any) -> list[np.ndarray]:
         while node.op != "Conv":
             normalization = node if node.op == "BatchNormalization" else normalization
             node = node.inputs[0].producer
-        _, weight, bias = (*node.inputs, None)[:3]
-        weight, bias = weight.value, bias.value if bias else np.zeros(len(weight.value))
+        weight, *given = (tensor.value for tensor in node.inputs[1:] if tensor)
+        bias = given[0] if given else np.zeros(len(weight))
         if normalization:
             gain, shift, mean, variance = (tensor.value.astype(np.float64) for tensor in normalization.inputs[1:])
             factor = gain / np.sqrt(variance + normalization.attributes.get("epsilon", 1e-5))

@@ -19,10 +19,10 @@ SCALE = 1 / 32
     small={"rows": 128, "k": 768, "n": 768},
     small_batch={"rows": 16, "k": 4096, "n": 4096},
     usual={"rows": 8192, "k": 768, "n": 3072},
-    usual_bf16={"rows": 2048, "k": 2048, "n": 2048, "dtype": torch.bfloat16},
     usual_fp32={"rows": 4096, "k": 1024, "n": 4096, "dtype": torch.float32},
     large={"rows": 8192, "k": 4096, "n": 8192},
     awkward={"rows": Between(3001, 5001, step=2), "k": Between(901, 1101, step=2), "n": 1501},
+    awkward_rows={"rows": Between(1001, 4001), "k": 768, "n": 2304, "dtype": torch.bfloat16},
 )
 def gemm(data: Data, rows: int, k: int, n: int, dtype: torch.dtype = torch.float16) -> Case:
     inputs = [data.normal(rows, k, dtype=dtype), data.normal(k, n, dtype=dtype, scale=k**-0.5)]
@@ -71,10 +71,9 @@ def in_int8(case: Case, function: Callable[..., Any]) -> Case:
 
 @benchmark(
     small={"batch": 256},
-    usual={"batch": 16384, "widths": (13, 512, 256, 64, 16)},
     large={"batch": 65536},
     large_int8={"batch": 65536, "int8": True},
-    awkward={"batch": Between(20001, 40001, step=2), "widths": (13, 400, 200, 72)},
+    awkward={"batch": Between(20001, 40001, step=2), "widths": (13, 512, 256, 64, 16)},
 )
 def bottom_mlp(data: Data, batch: int, widths: tuple[int, ...] = (13, 512, 256, 128), int8: bool = False) -> Case:
     scales = [SCALE] * len(widths)
@@ -115,7 +114,6 @@ def resnet(data: Data, name: str, batch: int, size: tuple[int, int] = (56, 56), 
 
 RESNET_SIZES = {
     "small": {"batch": 1},
-    "usual": {"batch": 16},
     "large": {"batch": 64},
     "large_int8": {"batch": 64, "int8": True},
     "awkward": {"batch": Between(5, 11), "size": (Between(61, 91, step=2), 75)},
