@@ -1,5 +1,5 @@
 // Prints the nanoseconds that the library's enqueue takes for a plan, with the driver's launches left out:
-// with the same shapes in every call, and with other shapes in every call.
+// alone, and after the work of a change of shapes. The arguments are the plan, then eight sizes for each input.
 
 #include <chrono>
 #include <cstdio>
@@ -8,19 +8,24 @@
 
 using namespace onnx2trtplug;
 
-int main(int, char** paths) {
-    Plan const plan = PlanReader::read(readFile(paths[1]));
+int main(int, char** arguments) {
+    Plan const plan = PlanReader::read(readFile(arguments[1]));
     Execution execution(plan);
     execution.states.resize(plan.states.size());
     execution.sections.resize(plan.sections.size());
-    ExampleCall const calls[] = {{plan, 256}, {plan, 512}};
-    auto keepAlive = [](auto... arguments) { ([](auto value) { asm volatile("" : : "r"(value) : "memory"); }(arguments), ...); };
+    ExampleCall const call(plan, [&](int input, int axis) { return std::atoll(arguments[2 + 8 * input + axis]); });
+    auto keepAlive = [](auto... values) {
+        ([](auto value) { asm volatile("" : : "r"(value) : "memory"); }(values), ...);
+    };
     for (int changing : {0, 1}) {
         constexpr int count = 20000;
         std::vector<double> times;
         while (times.size() < 21) {
             auto start = std::chrono::steady_clock::now();
-            for (int call = 0; call < count; ++call) calls[call & changing].enqueue(execution, keepAlive);
+            for (int made = 0; made < count; ++made) {
+                if (changing) execution.reshape(call.in.data(), call.in.size(), call.out.data());
+                call.enqueue(execution, keepAlive);
+            }
             times.push_back(std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
         }
         std::sort(times.begin(), times.end());

@@ -30,8 +30,10 @@ def main() -> None:
                 size = next((size for size in benchmark.sizes if size.startswith("small")), None)
                 if size:
                     case = benchmark.make(Data("cpu", 0), **benchmark.arguments(size, 0))
-                    plan.write_bytes(lower_plugin(case.plugin, specs(case, dynamic=True), [90]).plan)
-                    same, new = subprocess.check_output([program, plan], text=True).split()
+                    lowered = lower_plugin(case.plugin, specs(case, dynamic=True), [90])
+                    plan.write_bytes(lowered.plan)
+                    sizes = [str(n) for at in lowered.inputs for n in (*case.inputs[at].shape, *[0] * 8)[:8]]
+                    same, new = subprocess.check_output([program, plan, *sizes], text=True).split()
                     print(f"{name:32} {same:>11} {new:>12}", flush=True)
 
 

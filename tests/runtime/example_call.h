@@ -15,10 +15,12 @@ struct ExampleCall {
     std::vector<trt::Tensor> in, out;
     std::vector<void*> addresses;
 
-    // Every dynamic axis has `size`.
-    ExampleCall(onnx2trtplug::Plan const& plan, int64_t size) : addresses(plan.inputs.size() + plan.outputs.size()) {
+    // `size(input, axis)` gives each dynamic size.
+    template <typename Size>
+    ExampleCall(onnx2trtplug::Plan const& plan, Size size) : addresses(plan.inputs.size() + plan.outputs.size()) {
         onnx2trtplug::Sizes sizes(plan);
-        sizes.evaluate([&](int64_t, int64_t) { return onnx2trtplug::Range{size, size}; });
+        sizes.evaluate(
+            [&](int64_t input, int64_t axis) { return onnx2trtplug::Range{size(input, axis), size(input, axis)}; });
         auto describe = [&](onnx2trtplug::TensorSpec const& spec) {
             trt::Tensor tensor{{0, {}}, int32_t(spec.type), trt::linearFormat, 1};
             for (auto value : spec.shape) tensor.dims.size[tensor.dims.rank++] = sizes[value].low;

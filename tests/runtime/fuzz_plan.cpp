@@ -17,7 +17,8 @@ void use(Plan const& plan, int64_t size) {
     Execution execution(plan);
     execution.states.resize(plan.states.size());
     execution.sections.resize(plan.sections.size());
-    ExampleCall(plan, size).enqueue(execution, [&](int64_t kernel, int64_t x, int64_t y, int64_t z, void**) {
+    ExampleCall const call(plan, [&](int64_t, int64_t) { return size; });
+    call.enqueue(execution, [&](int64_t kernel, int64_t x, int64_t y, int64_t z, void**) {
         if (size_t(kernel) >= plan.kernels.size() || x < 1 || x > INT32_MAX || y > 65535 || z > 65535) std::abort();
     });
 }
