@@ -264,7 +264,8 @@ def _tiles(length: Dim, inner: Dim, itemsize: int, has_residual: bool) -> Tiles:
     if inner == 1:
         block, per_thread = min(block, 16384), 32 // itemsize
         few = tile(max(256 // block, 1), block, min(per_thread, 16))
-        many = tile(max(1024 // block, 1), block, per_thread if is_aligned else 32)
+        one_warp_suffices = block == 1024 and itemsize <= 2
+        many = tile(max(1024 // block, 1), block, 32 if one_warp_suffices or not is_aligned else per_thread)
         return Tiles(few, many, Tile(1, 4096 if is_aligned else 2048, 8))
     block = min(block, 1024)
     if is_aligned:

@@ -188,7 +188,14 @@ class LayerNormWithWeights(Plugin):
         return Spec(x.dtype, x.shape)
 
     def launch(self, run: Launcher, x: Buffer) -> None:
-        scale, shift = (run.constant(weights.astype(np.float32)) for weights in (self.W, self.B))
+        def stored(weights: np.ndarray) -> Buffer:
+            """In the type of `x` where that loses nothing, as every row reads them again."""
+            wide = weights.astype(np.float32)
+            with np.errstate(over="ignore"):
+                narrow = wide.astype(x.dtype)
+            return run.constant(narrow if np.array_equal(narrow, wide) else wide)
+
+        scale, shift = stored(self.W), stored(self.B)
         sizes: tuple[Dim, Dim, Dim] = product(x.shape[: -len(self.normalized_shape)]), self.W.size, 1
         tensors = (x, scale, shift, None, None, run.outputs[0], None)
         launch_normalization(run, tensors, sizes, self.eps, center=True, steps=(None, None, None))
