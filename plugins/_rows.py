@@ -39,6 +39,16 @@ def wrap(index: tl.tensor, length: tl.tensor) -> tl.tensor:
 
 
 @kernel
+def store_block(y: tl.tensor, start: tl.tensor, values: tl.tensor, count: tl.tensor) -> None:
+    """Only the last block has a mask, which rules out wide stores. The cache is left to what is gathered from."""
+    lanes = tl.arange(0, values.shape[0])
+    if start + values.shape[0] <= count:
+        tl.store(y + start + lanes, values, eviction_policy="evict_first")
+    else:
+        tl.store(y + start + lanes, values, start + lanes < count)
+
+
+@kernel
 def gather_rows(
     table: tl.tensor, ids: tl.tensor, y: tl.tensor, count: tl.tensor, height: tl.tensor, width: tl.tensor,
     BLOCK: tl.constexpr, IDS: tl.constexpr,
@@ -54,7 +64,7 @@ def gather_rows(
         offsets = tl.gather(tl.where(valid, offsets, -1), rows, 0)
         valid = offsets >= 0
     values = tl.load(table + offsets + columns, valid & (rows < left), other=0)
-    tl.store(y + start + lanes, values, rows < left, eviction_policy="evict_first")  # leaves the cache to the table
+    store_block(y, start, values, count * width)
 
 
 def launch_gather_rows(run: Launcher, table: Buffer, ids: Buffer, y: Buffer) -> None:

@@ -4,11 +4,11 @@ A key and its position are packed into one unsigned word, key first, so ordering
 either sign share a key, and so the sign has the word's last bit to itself.
 """
 
-from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Dim, Launcher, Size, cdiv, kernel, maximum, minimum, product, tl
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, Size, cdiv, kernel, minimum, product, tl
 
 from ._network import fill, merge_tile, new_tile, read, sort_runs
 
@@ -195,45 +195,50 @@ def launch_sort(
     bits = 64 if x.dtype.itemsize == 4 and indices else 32
     # Sixteen bits hold the sign and the position in a row of up to 2**15.
     wide = 64 if x.dtype.itemsize == 2 and (isinstance(length, Size) or length > 1 << 15) else bits
-    tilings, (merge_bits, merge_window) = _settings(bits, rows, length)
-    merges = {
-        level: (length > 1 << level) & sum(when for tile_bits, _, when in tilings if tile_bits <= level)
-        for level in range(31)
-    }
-    # Runs of an even level lie in one buffer, and those of an odd level in the other.
-    needs = [reduce(maximum, list(merges.values())[parity::2]) for parity in (0, 1)]
-    runs = [run.workspace(np.dtype(f"uint{wide}"), rows * length * need) for need in needs]
+    tilings = _tilings(bits, rows, length)
+    # Merges go back and forth between two buffers. A row of up to two tiles needs only the first.
+    needs = [sum(each.when & (length > 1 << (each.tile_bits + turn)) for each in tilings) for turn in (0, 1)]
+    runs = [run.workspace(np.dtype(f"uint{wide}"), rows * length * minimum(need, 1)) for need in needs]
 
-    for tile_bits, window, when in tilings:
+    for tile_bits, window, merge_bits, merge_window, when in tilings:
         doubled = [length > 1 << level for level in range(window, tile_bits)]
         tile_rows = (1 << (tile_bits - window)) - sum(flag * (1 << at) for at, flag in enumerate(reversed(doubled)))
         run(
             sort_tiles,
             cdiv(rows, tile_rows) * cdiv(length, 1 << tile_bits) * minimum(kept, 1),
-            *(x, limits, values, indices, runs[tile_bits % 2], sizes, window + sum(doubled)),
+            *(x, limits, values, indices, runs[0], sizes, window + sum(doubled)),
             *(int(descending), (bits, tile_bits, window)),
             when=when,
             num_warps=1 << (tile_bits - window - 5),
         )
-    for level, when in merges.items():
-        run(
-            merge_runs,
-            rows * cdiv(length, 2 << level) * cdiv(minimum(2 << level, kept), 1 << merge_bits),
-            *(runs[level % 2], runs[1 - level % 2], values, indices, sizes, run.variable(level)),
-            *(int(descending), (wide, merge_bits, merge_window)),
-            when=when,
-            num_warps=1 << (merge_bits - merge_window - 5),
-        )
+        for turn, level in enumerate(range(tile_bits, 31)):
+            run(
+                merge_runs,
+                rows * cdiv(length, 2 << level) * cdiv(minimum(2 << level, kept), 1 << merge_bits),
+                *(runs[turn % 2], runs[1 - turn % 2], values, indices, sizes, run.variable(level)),
+                *(int(descending), (wide, merge_bits, merge_window)),
+                when=when & (length > 1 << level),
+                num_warps=1 << (merge_bits - merge_window - 5),
+            )
 
 
-def _settings(bits: int, rows: Dim, length: Dim) -> tuple[list[tuple[int, int, Dim]], tuple[int, int]]:
-    """The bits of a position and of a window: for the tiles, with the sizes that they are for, and for merging.
+class Tiling(NamedTuple):
+    """The bits of a position and of a window, for sorting tiles and for merging, and the sizes that they serve."""
 
-    Large tiles and windows do the least work, but small ones spread little work over the whole GPU.
-    """
+    tile_bits: int
+    window: int
+    merge_bits: int
+    merge_window: int
+    when: Dim
+
+
+def _tilings(bits: int, rows: Dim, length: Dim) -> list[Tiling]:
+    """Large tiles and windows do the least work, but small ones spread a little work over the whole GPU."""
     levels = 31 if isinstance(length, Size) else max((length - 1).bit_length(), 3)
     if levels <= 10:
-        return [(10, min(levels, 4), 1)], (10, 4)
-    little = rows * length <= LITTLE
-    tile_bits = min(levels, 13 if bits == 32 else 12)
-    return [(10, 3, little), (tile_bits, 5, 1 - little)], (9, 4) if little is True else (10, 5)
+        return [Tiling(10, min(levels, 4), 9, 3, 1)]
+    largest = 13 if bits == 32 else 12  # 32 KB
+    return [
+        Tiling(10, 3, 9, 3, rows * length <= LITTLE),
+        Tiling(min(levels, largest), 5, 10, 5, rows * length > LITTLE),
+    ]

@@ -19,7 +19,7 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
-from ._rows import divide, wrap
+from ._rows import divide, store_block, wrap
 
 FEW = 1 << 17
 SLAB_BYTES = 32768
@@ -40,7 +40,7 @@ def gather_elements(
         offsets += columns.to(tl.int64) * strides[part]
     offsets += (first + rows) * strides[0]
     valid &= offsets < axis[2]  # dynamic sizes may make the index larger than the data on another axis
-    tl.store(tensors[2] + start + lanes, tl.load(tensors[0] + offsets, inside & valid, other=0), inside)
+    store_block(tensors[2], start, tl.load(tensors[0] + offsets, inside & valid, other=0), count)
 
 
 @kernel

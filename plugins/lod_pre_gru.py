@@ -27,7 +27,7 @@ from onnx2trtplug.sdk import (
 
 from ._rows import divide, rows_at, wrap
 
-BYTES, WARPS = 8192, 4
+BLOCK_BYTES = 8192
 EVICTION = "evict_first"  # for the outputs, so that the table stays in the cache
 
 
@@ -162,20 +162,10 @@ class LodPreGru(Plugin):
             for stream in STREAMS
         )
         columns = min(1 << (max(static(table.shape[1], "the width of the table"), 1) - 1).bit_length(), 512)
-        rows = BYTES // table.dtype.itemsize // columns
+        rows = BLOCK_BYTES // table.dtype.itemsize // columns
         longest = reduce(maximum, [1, *(stream[2] for stream in streams)])
         grid = (cdiv(batch * longest, rows), len(STREAMS))
-        run(
-            pad_streams,
-            grid,
-            (table, *table.shape),
-            streams,
-            batch,
-            _hidden(table.dtype),
-            rows,
-            columns,
-            num_warps=WARPS,
-        )
+        run(pad_streams, grid, (table, *table.shape), streams, batch, _hidden(table.dtype), rows, columns)
 
     def reference(self, *inputs: np.ndarray) -> list[np.ndarray]:
         table = inputs[15]

@@ -1,6 +1,7 @@
 """The sum or the maximum over the last axis but one."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +29,13 @@ from ._rows import divide
 
 PROGRAMS = 1024  # enough to fill a large GPU
 MANY = 1 << 19
-WARPS = 4
+
+
+class Block(NamedTuple):
+    rows: int
+    columns: int
+    loads: int
+    warps: int = 4
 
 
 @kernel
@@ -81,44 +88,39 @@ class Reduce(Plugin):
 
     def launch(self, run: Launcher, x: Buffer) -> None:
         (y,) = run.outputs
-        outer, (height, width), is_sum = product(x.shape[:-2]), x.shape[-2:], bool(self.isSum)
+        outer, (height, width) = product(x.shape[:-2]), x.shape[-2:]
+
+        def reduce(source: Buffer, target: Buffer, height: Dim, parts: Dim, block: Block, when: Dim) -> None:
+            arguments = (source, target, outer, height, width, parts, bool(self.isSum), *block[:3])
+            run(reduce_rows, (cdiv(y.size, block.columns), parts), *arguments, when=when, num_warps=block.warps)
+
         # A dynamic number of outputs gets the best block for a moderate number, and the best for a great one.
         counts = [(MANY // 8, y.size < MANY), (MANY, y.size >= MANY)] if isinstance(y.size, Size) else [(y.size, 1)]
         for count, when in counts:
             block = _block(count, height, width, x.dtype.itemsize)
-            blocks, most = cdiv(y.size, block[1]), height // (2 * block[0] * block[2])
             # With too few blocks to fill the GPU, the rows are split too, and a second launch reduces the parts.
-            parts = 1 if most in (0, 1) or count >= MANY else minimum(most, PROGRAMS // maximum(blocks, 1))
-            whole, split, partial = when & (parts <= 1), when & (parts > 1), run.workspace(float32, PROGRAMS * block[1])
-            run(reduce_rows, blocks, x, y, outer, height, width, 1, is_sum, *block, when=whole, num_warps=WARPS)
-            run(
-                reduce_rows,
-                (blocks, parts),
-                x,
-                partial,
-                outer,
-                height,
-                width,
-                parts,
-                is_sum,
-                *block,
-                when=split,
-                num_warps=WARPS,
-            )
-            run(reduce_rows, cdiv(y.size, 8), partial, y, outer, parts, width, 1, is_sum, 64, 8, 4, when=split)
+            most, wanted = height // (2 * block.rows * block.loads), PROGRAMS // maximum(cdiv(y.size, block.columns), 1)
+            parts = 1 if most in (0, 1) or count >= MANY else minimum(most, wanted)
+            partial = run.workspace(float32, PROGRAMS * block.columns)
+            reduce(x, y, height, 1, block, when & (parts <= 1))
+            reduce(x, partial, height, parts, block, when & (parts > 1))
+            reduce(partial, y, parts, 1, Block(1, 128, 16), when & (parts > 1) & (parts <= 32))
+            reduce(partial, y, parts, 1, Block(64, 4, 8), when & (parts > 32))
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         wide, keepdims = x.astype(np.float64), bool(self.keepdims)
         return wide.sum(-2, keepdims=keepdims) if self.isSum else wide.max(-2, initial=-np.inf, keepdims=keepdims)
 
 
-def _block(count: int, height: Dim, width: Dim, itemsize: int) -> tuple[int, int, int]:
-    """ROWS, COLUMNS and LOADS: one vector for each thread, and wide unless that leaves few programs or short reads."""
+def _block(count: int, height: Dim, width: Dim, itemsize: int) -> Block:
+    """Each thread loads one vector at a time. A block is wide, unless that leaves few programs or short reads."""
     vector = math.gcd(known_divisor(width), 16 // itemsize)
     height, width = (64 if isinstance(size, Size) else size for size in (height, width))
     is_narrow = width * itemsize < 64
+    if count >= MANY and vector * itemsize == 16 and not is_narrow:
+        return Block(1, 32 * vector, max(min(height, 8), 1), warps=1)
     least = width if is_narrow else 128 // itemsize if vector * itemsize == 16 else 128
     rows, columns = 1, 128 * vector
     while rows < height and columns >= 2 * least and (is_narrow or count < PROGRAMS * columns):
         rows, columns = rows * 2, columns // 2
-    return rows, columns, max(min(-(-height // rows), 64 // (vector * itemsize), 16), 1)
+    return Block(rows, columns, max(min(-(-height // rows), 64 // (vector * itemsize), 16), 1))

@@ -56,6 +56,8 @@ class Sort(Plugin):
 
     - With one input, the outputs are the sorted keys and their int64 indices.
     - With `keys` [n] or [n, 1] and `values` [n, ...], they are the sorted keys and the rows of `values` in that order.
+
+    Rows of more than 1024 keys may take a workspace of 16 bytes for each key.
     """
 
     name = "SortPlugin"

@@ -46,7 +46,7 @@ def test_no_rows_give_the_neutral_value(run_plugin, is_sum, neutral):
 
 
 @pytest.mark.parametrize("dynamic", [False, {0: [0, 1, 2]}], ids=["static", "dynamic"])
-@pytest.mark.parametrize("shape", [(4096, 82, 24), (1, 100_003, 64), (3, 5000, 1), (2, 2, 70_001)])
+@pytest.mark.parametrize("shape", [(4096, 82, 24), (1, 100_003, 64), (3, 5000, 1), (2, 2, 70_001), (70, 900, 100)])
 def test_large_sizes(run_on_gpu, shape, dynamic):
     check(run_on_gpu, shape, float16, dynamic)
 

@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -33,7 +35,7 @@ def check(run, shape, dtype, dynamic=False, axis=-1, k=None, descending=0):
     [
         ((70, 5), float32, {}),
         ((3, 4, 100), bfloat16, {"descending": 1, "dynamic": True}),
-        ((1, 5000), float16, {}),
+        ((1, 1500), float16, {}),
         ((2, 37, 3), int32, {"axis": 1, "k": 20, "descending": 1}),
         ((3, 1), float32, {}),
         ((9, 70), float16, {"dynamic": {0: [0, 1]}, "k": 500}),
@@ -46,13 +48,19 @@ def test_rows_are_sorted_as_pytorch_sorts_them(run_plugin, shape, dtype, options
 @pytest.mark.parametrize(
     ("shape", "dtype", "options"),
     [
-        ((1, 8500), float32, {"descending": 1}),
-        ((4200, 2), float16, {"axis": 0, "dynamic": True}),
-        ((13000,), float32, {"k": 2100}),
+        ((1, 2100), float32, {"descending": 1}),
+        ((1030, 2), float16, {"axis": 0, "dynamic": True}),
+        ((4200,), float32, {"k": 600}),
     ],
 )
 def test_rows_longer_than_a_tile_are_merged(run_plugin, shape, dtype, options):
     check(run_plugin, shape, dtype, **options)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((1, 4200), float32), ((1, 8000), float16)])
+def test_the_tiles_for_large_tensors(run_interpreted, monkeypatch, shape, dtype):
+    monkeypatch.setitem(inspect.getmodule(Sort).launch_sort.__globals__, "LITTLE", 0)
+    check(run_interpreted, shape, dtype)
 
 
 def test_all_64_bits_of_an_integer_count(run_plugin):

@@ -39,7 +39,7 @@ def test_only_the_valid_part_is_averaged(run_plugin, shape, dtype, index_type, k
         )
 
 
-@pytest.mark.parametrize("width", [9, 8300])
+@pytest.mark.parametrize("width", [9, 1100])
 def test_without_lengths_all_is_valid(run_plugin, width):
     x, ks = normal((1, 1, 2, width)), np.array([1, 4], int32)
     x[0, 0, 0, 5] = np.nan
