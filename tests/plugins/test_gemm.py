@@ -1,8 +1,11 @@
+import sys
+
 import numpy as np
 import pytest
 
-from onnx2trtplug.sdk import Size, Spec, Unsupported, bfloat16, float16, float32
+from onnx2trtplug.sdk import Launcher, Size, Spec, Unsupported, bfloat16, float16, float32
 from onnx2trtplug.sdk.plugin import spec_of
+from onnx2trtplug.sizes import substitute
 from tests.support.kernels import compile_plugin, plugin_class
 
 Gemm = plugin_class("CuBLASGemm")
@@ -41,6 +44,23 @@ def check(run, shape, n, dtype, transposed, **options):
 )
 def test_agrees_with_numpy(run_plugin, shape, n, dtype, dynamic, transposed):
     check(run_plugin, shape, n, dtype, transposed, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("n", [264, 259])
+def test_persistent_kernel_covers_every_tile(run_plugin, monkeypatch, n):
+    module = sys.modules[Gemm.__module__]
+    chosen = module.tiles(Launcher([], [90], 227 * 1024), float16, 8192, 4096, 4096)
+    assert chosen[0][1].persistent
+    # It is meant for sizes that the interpreter would take minutes over.
+    monkeypatch.setattr(module, "tiles", lambda run, *_: [(1, chosen[0][1]._replace(stages=2))])
+    check(run_plugin, (1100, 72), n, float16, True, dynamic=True)
+
+
+@pytest.mark.parametrize(("k", "n"), [(16, 16), (768, 3072), (16384, 64)])
+def test_every_dynamic_row_count_has_one_tile(k, n):
+    chosen = sys.modules[Gemm.__module__].tiles(Launcher([], [80], 99 * 1024), float16, Size.named("rows"), n, k)
+    for rows in {max(2**power + offset, 1) for power in range(20) for offset in (-1, 0, 1)}:
+        assert sum(substitute(condition, {"rows": rows}) for condition, _ in chosen) == 1
 
 
 @pytest.mark.parametrize(("shape", "n"), [((0, 8), 8), ((4, 0), 8), ((4, 8), 0)])

@@ -33,11 +33,11 @@ def expected(name, maps, weights, ranges=None):
     return fusion(name, list(map(wide, maps)), list(map(wide, weights)), ranges)
 
 
-def check(run, name, dtype, dynamic=False, **sizes):
+def check(run, name, dtype, dynamic=False, targets=None, **sizes):
     maps, weights = draw(name, dtype, **sizes)
     ranges = list(np.random.default_rng(2).uniform(3, 5, 14 if name == FULL else 5)) if dtype == int8 else []
     plugin, wanted = plugin_class(name)(dynamic_ranges=ranges), expected(name, maps, weights, ranges)
-    outputs = run(plugin, *maps, *weights, dynamic=dynamic, constants=range(len(maps), 22))
+    outputs = run(plugin, *maps, *weights, dynamic=dynamic, constants=range(len(maps), 22), targets=targets)
     for y in (*outputs, *plugin.reference_outputs([*maps, *weights])):
         if ranges:
             assert_same_steps(y, wanted, ranges[-1] / 127, len(weights) // 2)
@@ -49,6 +49,11 @@ def check(run, name, dtype, dynamic=False, **sizes):
 @pytest.mark.parametrize("dtype", [float16, int8, float32])
 def test_agrees_with_pytorch(run_plugin, name, dtype):
     check(run_plugin, name, dtype, batch=1 if dtype == float32 else 2)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [(PROJECTION, float16), (IDENTITY, int8), (FULL, float16)])
+def test_agrees_in_the_tiles_for_large_batches(run_interpreted, name, dtype):
+    check(run_interpreted, name, dtype, targets=[86], batch=1, size=(12, 12))
 
 
 @pytest.mark.parametrize("name", PLUGINS)
