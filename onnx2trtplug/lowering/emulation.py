@@ -59,11 +59,11 @@ def _patches(check: AccessCheck) -> list[tuple[Any, str, Any]]:
     def checked(name: str, pointer_at: int, mask_at: int | None, writes: bool) -> tuple[Any, str, Any]:
         access = getattr(builder, name)
 
-        def guarded(*arguments: Any) -> Any:
+        def guarded(*arguments: Any, **named: Any) -> Any:
             pointer = arguments[pointer_at]
             addresses = pointer.data if mask_at is None else pointer.data[arguments[mask_at].data.astype(bool)]
             check(addresses, _numpy_type(pointer.get_element_ty()).itemsize, writes)
-            return access(*arguments)
+            return access(*arguments, **named)
 
         return builder, name, guarded
 
