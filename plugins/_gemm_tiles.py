@@ -80,7 +80,8 @@ def tiles(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> list[tup
     """
     counts = [rows] if isinstance(rows, int) else ROW_COUNTS
     times = estimates(run, dtype, np.array(counts), n, k)
-    near_best = 1.08 * np.min(list(times.values()), 0)
+    best = np.min(list(times.values()), 0)
+    near_best = best + np.minimum(0.08 * best, 3000)
     found, start = [], 0
     while start < len(counts):
         reach = {tile: start + int(np.cumprod(time[start:] <= near_best[start:]).sum()) for tile, time in times.items()}

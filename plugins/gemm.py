@@ -219,6 +219,7 @@ class Gemm(Plugin):
             settings |= {"num_warps": tile.warps, "num_stages": tile.stages, "when": condition}
             count = cdiv(rows, tile.rows) * cdiv(n, tile.columns)
             if tile.persistent:
+                run.require(rows < 2**31, "x has 2^31 rows or more, which the copy engine cannot address")
                 run(persistent_gemm, minimum(count, run.processors), x, weight, y, rows, **settings)
                 continue
             share = cdiv(pitch, tile.step * tile.splits) * tile.step
