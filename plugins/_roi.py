@@ -18,11 +18,13 @@ import numpy as np
 from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, kernel, known_divisor, tl
 
 from ._gather import gather, scatter
-from ._shapes import require_same, tile_length
+from ._shapes import require_same, tile_length, work_share
 
 TAPS = 4
 CACHE_LINE = 128
 PACKED_PIXELS = 128
+LAUNCH_COST = 500_000
+"""The elements that could be packed in the time that it takes to launch a kernel."""
 LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -58,6 +60,14 @@ class Tile:
 @kernel
 def pack(x: tl.tensor, packed: tl.tensor, channels: tl.tensor, area: tl.tensor, TILE: tl.constexpr) -> None:
     """From [N, C, H*W] to [N, C / TILE.channels, H*W, TILE.channels]."""
+    if area % 8 == 0:  # shows the compiler that a dynamic size allows vector loads
+        pack_block(x, packed, channels, area // 8 * 8, TILE)
+    else:
+        pack_block(x, packed, channels, area, TILE)
+
+
+@kernel
+def pack_block(x: tl.tensor, packed: tl.tensor, channels: tl.tensor, area: tl.tensor, TILE: tl.constexpr) -> None:
     channels, area = tl.cast(channels, tl.int32), tl.cast(area, tl.int64)
     blocks, groups = tl.cdiv(area, PACKED_PIXELS).to(tl.int32), tl.cdiv(channels, TILE.channels)
     group, start = tl.program_id(0) // blocks, (tl.program_id(0) % blocks).to(tl.int64) * PACKED_PIXELS
@@ -65,7 +75,7 @@ def pack(x: tl.tensor, packed: tl.tensor, channels: tl.tensor, area: tl.tensor, 
     x += ((group // groups).to(tl.int64) * channels + first) * area + start
     packed += (group * area + start) * TILE.channels
     pixel = tl.arange(0, PACKED_PIXELS)[None, :]
-    exists = pixel < tl.minimum(area - start, PACKED_PIXELS).to(tl.int32)
+    exists = pixel < (area - start).to(tl.int32)
     values = tl.load(x + pixel + channel_steps(channels - first, TILE) * area, exists)
     tl.store(packed + pixel * TILE.channels + tl.arange(0, TILE.channels)[:, None], values, exists)
 
@@ -127,11 +137,11 @@ def channel_steps(left: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
 def read(planes: Any, first: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor, TILE: tl.constexpr) -> Any:
     """Each lane's pixel, in the tile of channels from `first`."""
     x, count, height, width, _ = planes
-    area, pixel = height.to(tl.int64) * width, row.to(tl.int64) * width + column
+    area, pixel = (height * width).to(tl.int64), row * width + column
     if TILE.taps > 1:
-        values = gather(x + first * area + pixel + channel_steps(count - first, TILE) * area, mask)
+        values = gather(x + (first + channel_steps(count - first, TILE)) * area + pixel, mask)
     else:
-        pointers = x + first * area + pixel * TILE.channels + tl.arange(0, TILE.channels)[:, None]
+        pointers = x + first * area + pixel.to(tl.int64) * TILE.channels + tl.arange(0, TILE.channels)[:, None]
         values = tl.load(pointers) if mask is None else tl.load(pointers, mask, 0)
     return values.to(tl.float32)
 
@@ -154,9 +164,9 @@ def write(planes: Any, bins: Any, first: tl.tensor, values: tl.tensor, TILE: tl.
 
 
 def launch_pooling(
-    run: Launcher, pool: Any, rois: Buffer, maps: Sequence[Buffer], levels: Levels, *arguments: Any, worth: int
+    run: Launcher, pool: Any, rois: Buffer, maps: Sequence[Buffer], levels: Levels, *arguments: Any, worth: float
 ) -> None:
-    """The maps are packed if they have fewer than `worth` pixels for each bin."""
+    """The maps are packed if they have fewer than `worth` elements for each of the output."""
     (y,) = run.outputs
     boxes, channels, height, width = y.shape
     assert isinstance(height, int) and isinstance(width, int)
@@ -165,39 +175,28 @@ def launch_pooling(
     for x in maps[1:]:
         require_same(run, x.shape[:2], (batch, channels), "the maps must agree in batch size and channels")
 
-    def tile_of(together: int, taps: int) -> Tile:
-        rows, columns = tile_length(height, 8), tile_length(width, 8)
+    def tile_of(rows: int, together: int, taps: int) -> Tile:
+        rows, columns = tile_length(height, rows), tile_length(width, 8)
         return Tile(height, width, rows, columns, together, taps, known_divisor(channels) % together != 0)
 
-    def launch(sources: Sequence[Buffer], tile: Tile, when: Dim) -> None:
+    def launch(sources: Sequence[Buffer], tile: Tile, most_steps: int, lanes: int, when: Dim) -> None:
         parts = boxes * cdiv(height, tile.rows) * cdiv(width, tile.columns)
-        share = tile.channels * 4
-        sizes = (boxes, batch, channels, share, heights, widths)
-        tensors = (rois, tuple(sources), y)
-        warps = max(tile.rows * tile.columns * TAPS // 32, 1)
-        run(
-            pool,
-            parts * cdiv(channels, share),
-            tensors,
-            sizes,
-            levels,
-            tile,
-            *arguments,
-            when=when,
-            num_warps=warps,
-            max_registers=None,
-        )
+        share = tile.channels * work_share(parts * cdiv(channels, tile.channels), 4000, least=1, most=most_steps)
+        sizes, tensors = (boxes, batch, channels, share, heights, widths), (rois, tuple(sources), y)
+        warps = max(tile.rows * tile.columns * lanes // 32, 1)
+        run(pool, parts * cdiv(channels, share), tensors, sizes, levels, tile, *arguments, when=when, num_warps=warps)
 
-    packs = 0
-    launch(maps, tile_of(8, TAPS), 1 - packs)
+    areas = [rows * columns for rows, columns in zip(heights, widths, strict=True)]
+    run.require(sum(areas) < 2**31, "one channel of the maps must have fewer than 2**31 pixels")
+    packs = 2 * (batch * channels * sum(areas) + LAUNCH_COST) < y.size * int(2 * worth) if worth else 0
+    launch(maps, tile_of(4, 8, TAPS), 2, TAPS, when=1 - packs)
     if packs != 0:
-        tile = tile_of(CACHE_LINE // y.dtype.itemsize, 1)
-        groups, copies = batch * cdiv(channels, tile.channels), []
-        for x in maps:
-            area = x.shape[2] * x.shape[3]
-            copies.append(run.workspace(x.dtype, groups, area, tile.channels))
-            run(pack, groups * cdiv(area, PACKED_PIXELS), x, copies[-1], channels, area, tile, when=packs, num_warps=8)
-        launch(copies, tile, packs)
+        tile = tile_of(2, CACHE_LINE // y.dtype.itemsize, 1)
+        groups = batch * cdiv(channels, tile.channels)
+        copies = [run.workspace(y.dtype, groups, area, tile.channels) for area in areas]
+        for x, copy, area in zip(maps, copies, areas, strict=True):
+            run(pack, groups * cdiv(area, PACKED_PIXELS), x, copy, channels, area, tile, when=packs, num_warps=8)
+        launch(copies, tile, 1, CACHE_LINE // 16, when=packs)
 
 
 def placed_boxes(rois: np.ndarray, maps: Sequence[np.ndarray], levels: Levels) -> Iterator[tuple[Any, ...]]:

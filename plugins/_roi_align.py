@@ -24,6 +24,11 @@ class Sampling:
     """Whether a bin is the maximum of its samples, and not their mean."""
     gamma: float = 0.0
 
+    @property
+    def worth(self) -> float:
+        """For `launch_pooling`: the more samples, the sooner packing pays. A maximum needs its sides in two lanes."""
+        return 0 if self.largest else 1.5 if self.ratio in (1, 2) else 4
+
 
 @kernel
 def spacing(low: tl.tensor, high: tl.tensor, scale: tl.tensor, BINS: tl.constexpr, SAMPLING: tl.constexpr) -> Any:

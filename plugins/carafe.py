@@ -27,10 +27,11 @@ LARGEST_SHARE = 32
 
 
 @kernel
-def load_window(plane: tl.tensor, lines: Any, inside: Any, SIDE: tl.constexpr) -> Any:
+def load_window(plane: tl.tensor, lines: Any, inside: Any, SIDE: tl.constexpr, EARLY: tl.constexpr) -> Any:
     window = ()
     for tap in tl.static_range(SIDE * SIDE):
-        window += (tl.load(plane + lines[tap // SIDE] + tap % SIDE, inside[tap % SIDE], 0.0),)
+        value = tl.load(plane + lines[tap // SIDE] + tap % SIDE, inside[tap % SIDE], 0.0)
+        window += (value.to(tl.float32) if EARLY else value,)
     return window
 
 
@@ -48,6 +49,7 @@ def reassemble(
     GROUPS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> None:
     """A thread makes a patch of ROWS x COLUMNS outputs that share a window of `x`, for a share of a group's channels.
 
@@ -90,10 +92,10 @@ def reassemble(
 
     y += (image * channels + first) * area + outputs
     if count > 0:
-        coming = load_window(x, lines, inside, SIDE)
+        coming = load_window(x, lines, inside, SIDE, EARLY)
         for channel in range(count):
             x += tl.where(channel + 1 < count, plane, 0)
-            window, coming = coming, load_window(x, lines, inside, SIDE)
+            window, coming = coming, load_window(x, lines, inside, SIDE, EARLY)
             for line in tl.static_range(ROWS):
                 total = tl.zeros((BLOCK, COLUMNS), tl.float32)
                 for tap in tl.static_range(SIDE * SIDE):
@@ -139,7 +141,7 @@ class Carafe(Plugin):
         rows = columns if side <= 5 else 1
         blocks, group_size = batch * groups * cdiv(area // (rows * columns), BLOCK), cdiv(channels, groups)
         share = work_share(blocks * group_size, 800, least=2, most=LARGEST_SHARE)
-        sizes, tile = (channels, height, width, share), (side, scale, groups, rows, columns)
+        sizes, tile = (channels, height, width, share), (side, scale, groups, rows, columns, 0)
         # Three blocks fit a multiprocessor at 168 registers, and only two at 169.
         run(
             reassemble,

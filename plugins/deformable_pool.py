@@ -43,7 +43,8 @@ class DeformablePool(Plugin):
             require_same(
                 run, offset.shape, [rois.shape[0], 2, *self.out_size], "offset must have two numbers for each bin"
             )
-        launch_pooling(run, align_boxes, rois, [x], Levels((self.spatial_scale,)), self._sampling(), offset, worth=2)
+        levels, sampling = Levels((self.spatial_scale,)), self._sampling()
+        launch_pooling(run, align_boxes, rois, [x], levels, sampling, offset, worth=sampling.worth)
 
     def reference(self, x: np.ndarray, rois: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
         offset = offset if offset is not None and offset.size else None

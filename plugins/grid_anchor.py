@@ -6,6 +6,7 @@ import numpy as np
 
 from onnx2trtplug.sdk import FLOATS, Array, Buffer, Field, Launcher, Plugin, Spec, cdiv, float32, kernel, require, tl
 
+from ._division import divide, divisor_of
 from ._shapes import Pair, Positive, differ
 
 
@@ -13,20 +14,18 @@ from ._shapes import Pair, Positive, differ
 def shift_anchors(
     anchors: tl.tensor,
     y: tl.tensor,
-    count: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
+    boxes: tl.tensor,
+    count: Any,
+    width: Any,
     STRIDE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    line = tl.cast(width * count, tl.int32)
-    blocks = tl.cdiv(line, BLOCK)
-    row = tl.program_id(0) // blocks
-    box = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)[:, None]
-    corner, count = tl.arange(0, 4)[None, :], tl.cast(count, tl.int32)
-    shift = tl.where(corner % 2 == 0, (box // count).to(tl.float32) * STRIDE[1], row.to(tl.float32) * STRIDE[0])
-    values = tl.load(anchors + box % count * 4 + corner).to(tl.float32) + shift
-    tl.store(y + (row.to(tl.int64) * line + box) * 4 + corner, values, box < line)
+    box, corner = (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]).to(tl.uint32), tl.arange(0, 4)[None, :]
+    pixel, anchor = divide(box, count)
+    row, column = divide(pixel, width)
+    shift = tl.where(corner % 2 == 0, column.to(tl.float32) * STRIDE[1], row.to(tl.float32) * STRIDE[0])
+    values = tl.load(anchors + anchor.to(tl.int64) * 4 + corner).to(tl.float32) + shift
+    tl.store(y + box.to(tl.int64) * 4 + corner, values, box < tl.cast(boxes, tl.uint32))
 
 
 class GridAnchor(Plugin):
@@ -62,11 +61,12 @@ class GridAnchor(Plugin):
         return Spec(anchors.dtype, (height * width * anchors.shape[0], 4))
 
     def launch(self, run: Launcher, *inputs: Buffer) -> None:
-        anchors, height, width = self._read(inputs)
+        anchors, _, width = self._read(inputs)
         anchors = anchors if isinstance(anchors, Buffer) else run.constant(anchors)
-        count, block = anchors.shape[0], 256
-        programs = height * cdiv(width * count, block)
-        run(shift_anchors, programs, anchors, run.outputs[0], count, height, width, self.stride, block)
+        (y,), block = run.outputs, 512
+        run.require(y.shape[0] < 2**31, "there must be fewer than 2**31 anchors")
+        sizes = (y.shape[0], divisor_of(anchors.shape[0]), divisor_of(width))
+        run(shift_anchors, cdiv(y.shape[0], block), anchors, y, *sizes, self.stride, block)
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
         anchors, height, width = self._read(inputs)

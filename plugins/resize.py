@@ -16,14 +16,20 @@ from onnx2trtplug.sdk import (
     helper,
     kernel,
     known_divisor,
+    minimum,
     product,
     require,
     tl,
 )
 
 from ._bilinear import interpolate, neighbours
-from ._gather import gather, prefetch
+from ._division import divide, divisor_of
+from ._gather import gather, prefetch, scatter
 from ._shapes import tile_length, work_share
+
+GRID_LIMIT = 65535
+SMALL = 2**20
+"""Up to this many outputs, the time is that of one program, and not that of the work."""
 
 
 @kernel
@@ -44,7 +50,42 @@ def resize_line(x: tl.tensor, planes: tl.tensor, start: tl.tensor, columns: Any)
 
 
 @kernel
-def resize(
+def planes_from(first: tl.tensor, planes: tl.tensor, PLANES: tl.constexpr, RAGGED: tl.constexpr) -> tl.tensor:
+    plane = tl.arange(0, PLANES)[:, None].to(tl.int64)
+    # To resize the last plane several times spares every access a mask.
+    return tl.minimum(plane, planes - 1 - first) if RAGGED else plane
+
+
+@kernel
+def resize_pixels(
+    x: tl.tensor,
+    y: tl.tensor,
+    sizes: Any,
+    CORNERS: tl.constexpr,
+    PLANES: tl.constexpr,
+    BLOCK: tl.constexpr,
+    RAGGED: tl.constexpr,
+) -> None:
+    """Each output by itself, from its four neighbours."""
+    planes, height, width, rows, columns = sizes
+    area = tl.cast(rows * columns[0], tl.int32)
+    first = tl.program_id(1).to(tl.int64) * PLANES + tl.program_id(2).to(tl.int64) * (PLANES * GRID_LIMIT)
+    if first < planes:
+        pixel, plane = (
+            tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[None, :],
+            planes_from(first, planes, PLANES, RAGGED),
+        )
+        row, column = divide(pixel.to(tl.uint32), columns)
+        north, south, southward = sources(row, height, rows, CORNERS)
+        taps = sources(column, width, columns[0], CORNERS)
+        x += first * height * width
+        above = resize_line(x, plane * height * width, north.to(tl.int64) * width, taps)
+        below = resize_line(x, plane * height * width, south.to(tl.int64) * width, taps)
+        scatter(y + (first + plane) * area + pixel, above * (1 - southward) + below * southward, pixel < area)
+
+
+@kernel
+def resize_strips(
     x: tl.tensor,
     y: tl.tensor,
     sizes: Any,
@@ -59,9 +100,7 @@ def resize(
     across, down = tl.cast(tl.cdiv(columns, COLUMNS), tl.int32), tl.cdiv(rows, share)
     left, top = tl.program_id(0) % across * COLUMNS, tl.program_id(0) // across % down * share
     first = (tl.program_id(0) // across // down).to(tl.int64) * PLANES
-    column, plane = left + tl.arange(0, COLUMNS)[None, :], tl.arange(0, PLANES)[:, None].to(tl.int64)
-    if RAGGED:  # to resize the last plane several times spares every access a mask
-        plane = tl.minimum(plane, planes - 1 - first)
+    column, plane = left + tl.arange(0, COLUMNS)[None, :], planes_from(first, planes, PLANES, RAGGED)
     x += first * height * width
     y += (first + plane) * rows * columns + column
     plane = plane * height * width
@@ -114,13 +153,43 @@ class Resize(Plugin):
     def launch(self, run: Launcher, x: Buffer, like: Buffer | None = None) -> None:
         planes, (rows, columns) = product(x.shape[:-2]), self._size(x, like)
         run.require((x.size > 0) | (planes * rows * columns < 1), "x has no pixels to interpolate")
-        tile_columns = max(tile_length(columns, 256), 32)
-        tile_planes = 256 // tile_columns
-        strips = cdiv(planes, tile_planes) * cdiv(columns, tile_columns)
+        (y,), sizes = run.outputs, (planes, *x.shape[-2:], rows)
+        run.require(rows * columns < 2**31, "one plane of the output must have fewer than 2**31 pixels")
+        walks = (rows > x.shape[-2]) & (y.size > SMALL)
+
+        together, block = 2, 256
+        groups, ragged = cdiv(planes, together), known_divisor(planes) % together != 0
+        grid = (cdiv(rows * columns, block), minimum(groups, GRID_LIMIT), cdiv(groups, GRID_LIMIT))
+        run(
+            resize_pixels,
+            grid,
+            x,
+            y,
+            (*sizes, divisor_of(columns)),
+            self.align_corners,
+            together,
+            block,
+            ragged,
+            when=1 - walks,
+        )
+
+        block, warps = max(tile_length(columns, 256), 32), 1
+        together = 256 // block * 1
+        strips, ragged = cdiv(planes, together) * cdiv(columns, block), known_divisor(planes) % together != 0
         share = work_share(strips * rows, 2000, least=2, most=16)
-        sizes = (planes, *x.shape[-2:], rows, columns, share)
-        tile = (tile_planes, tile_columns, known_divisor(planes) % tile_planes != 0)
-        run(resize, strips * cdiv(rows, share), x, run.outputs[0], sizes, self.align_corners, *tile, num_warps=1)
+        run(
+            resize_strips,
+            strips * cdiv(rows, share),
+            x,
+            y,
+            (*sizes, columns, share),
+            self.align_corners,
+            together,
+            block,
+            ragged,
+            when=walks,
+            num_warps=warps,
+        )
 
     def reference(self, x: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
         for axis, resized in zip((-2, -1), self._size(x, like), strict=True):

@@ -30,14 +30,13 @@ class RoiExtractor(PyramidPooling):
     pool_mode: Literal[0, 1] = Field(1, description="1 takes the mean of a bin's samples, and 0 their maximum.")
     keep_inverted: bool = Field(
         False,
-        description="Treat a box with x2 < x1 or y2 < y1 as torchvision does: if aligned it is sampled backwards, not at "
-        "size 0, and if its area is negative it has no map in a pyramid, and gives zeros.",
+        description="Treat a box with x2 < x1 or y2 < y1 as torchvision does: if aligned it is sampled backwards, "
+        "not at size 0, and if its area is negative it has no map in a pyramid, and gives zeros.",
     )
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
-        launch_pooling(
-            run, align_boxes, rois, maps, self.levels(strict=self.keep_inverted), self._sampling(), None, worth=2
-        )
+        levels, sampling = self.levels(strict=self.keep_inverted), self._sampling()
+        launch_pooling(run, align_boxes, rois, maps, levels, sampling, None, worth=sampling.worth)
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
         return aligned_boxes(rois, maps, self.levels(strict=self.keep_inverted), self.out_size, self._sampling())

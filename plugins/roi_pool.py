@@ -83,7 +83,7 @@ class RoiPool(PyramidPooling):
     )
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
-        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, 2, worth=6)
+        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, 2, worth=4)
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
         result = np.zeros((len(rois), maps[0].shape[1], *self.out_size), np.float32)

@@ -18,7 +18,6 @@ from onnx2trtplug.sdk import (
     cdiv,
     helper,
     int8,
-    is_static,
     kernel,
     known_divisor,
     maximum,
@@ -29,6 +28,7 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
+from ._division import divide, divisor_of
 from ._shapes import Pair, tile_length, work_share
 
 
@@ -38,18 +38,6 @@ class Window:
     dilation: tuple[int, int]
     padding: tuple[int, int]
     stride: tuple[int, int]
-
-
-@kernel
-def divide(number: tl.tensor, divisor: Any) -> Any:
-    """The quotient and the remainder. A divisor that is known only at run time may come with its reciprocal."""
-    size = tl.cast(divisor[0], number.dtype)
-    if len(divisor) == 1:
-        return number // size, number % size
-    else:  # noqa: RET505  (Triton would compile what follows a return)
-        quotient = tl.umulhi(number, divisor[1].to(tl.uint32))
-        rest = number - quotient * size
-        return quotient + (rest >= size).to(tl.uint32), tl.minimum(rest, rest - size)
 
 
 @kernel
@@ -173,13 +161,12 @@ class Unfold(Plugin):
 
     def _launch(self, run: Launcher, x: Buffer, length: int, wide: bool, when: Dim) -> None:
         (y,), (batch, channels, height, width), (down, across) = run.outputs, x.shape, self._windows(x.shape)
-        block, most_steps = (1024, 8) if length == 1 else (256, 4)
-        steps = work_share(y.size // (block * length), 4000, least=1, most=most_steps)
-        planes = cdiv(batch * channels, 16 * steps) * 16  # so that every step is aligned like the first
+        block, most_steps = 1024 if length == 1 else 256, 8 if length == 1 else 4
+        steps = work_share(y.size // (block * length), 1000, least=1, most=most_steps)
+        together = 16 // x.dtype.itemsize  # so that every step is aligned like the first
+        planes = cdiv(batch * channels, together * steps) * together
         period = (planes * product(self.kernel_size) * down * across, planes * height * width)
-        divisors = [
-            (size,) if wide or is_static(size) else (size, (2**32 - 1) // maximum(size, 1)) for size in (down, across)
-        ]
+        divisors = [(size,) if wide else divisor_of(size) for size in (down, across)]
         window, spans = (
             Window(self.kernel_size, self.dilation, self.padding, self.stride),
             known_divisor(across) % length != 0,

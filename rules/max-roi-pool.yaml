@@ -2,7 +2,8 @@ version: 1
 rule: max-roi-pool
 summary: MaxRoiPool, which TensorRT lacks
 parameters:
-  # mmcv exports its RoIPool as the same node, but does not round. For its results, --set max-roi-pool.round_boxes=0.
+  # mmcv exports its RoIPool as the same node, but does not round. For its results, pass
+  # --set max-roi-pool.round_boxes=0 --no-verify.
   round_boxes: 1
 match:
   y: MaxRoiPool(x, rois, pooled_shape=bins, spatial_scale=scale)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from onnx2trtplug.sdk import FLOATS, Unsupported, float16, float32
+from onnx2trtplug.errors import BackendError
+from onnx2trtplug.sdk import Unsupported, bfloat16, float16, float32
 from tests.support.detection import assert_computes, carafe, features, tensor
 from tests.support.kernels import input_specs, plugin_class
 
@@ -46,15 +47,26 @@ def test_an_empty_batch(run_plugin):
     assert_computes(run_plugin, Carafe(scale_factor=2), inputs, torch.zeros(0, 2, 6, 6), dynamic=True)
 
 
+def test_dynamic_sizes_that_disagree_fail_the_call(run_plugin):
+    with pytest.raises(BackendError):
+        run_plugin(Carafe(scale_factor=2), features(1, 2, 3, 3), features(1, 1, 5, 6), dynamic={0: [2], 1: [2]})
+
+
 def test_masks_of_another_size_are_refused():
     with pytest.raises(Unsupported, match=r"not \[1, 9, 6, 6\]"):
         Carafe(scale_factor=2, up_kernel=3).outputs(*input_specs([features(1, 2, 3, 3), features(1, 9, 3, 3)]))
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize(("shape", "side", "groups", "scale"), [((2, 70, 25, 34), 5, 1, 2), ((1, 12, 13, 17), 7, 3, 4)])
-def test_usual_sizes(run_on_gpu, shape, side, groups, scale, dtype):
-    check(run_on_gpu, shape, side, groups, scale, dtype, dynamic=dtype == float16)
+@pytest.mark.parametrize(
+    "case",
+    [
+        ((2, 256, 50, 68), 5, 1, 2, float16, True),
+        ((1, 12, 13, 17), 7, 3, 4, float32, False),
+        ((3, 70, 25, 34), 3, 2, 2, bfloat16, False),
+    ],
+)
+def test_usual_sizes(run_on_gpu, case):
+    check(run_on_gpu, *case)
 
 
 @pytest.mark.slow

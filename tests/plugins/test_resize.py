@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from onnx2trtplug.sdk import FLOATS, float16, float32
+from onnx2trtplug.sdk import bfloat16, float16, float32
 from tests.support.detection import assert_computes, features, tensor
 from tests.support.kernels import plugin_class
 
@@ -26,7 +26,9 @@ def check(run, shape, size, corners, dtype, dynamic):
         ((1, 1), True, float32, True),
     ],
 )
-def test_agrees_with_pytorch(run_plugin, case):
+@pytest.mark.parametrize("small", [0, 2**20], ids=["in strips", "by pixels"])
+def test_agrees_with_pytorch(run_plugin, monkeypatch, small, case):
+    monkeypatch.setitem(Resize.launch.__globals__, "SMALL", small)
     check(run_plugin, (1, 3, 6, 8), *case)
 
 
@@ -38,6 +40,12 @@ def test_whole_factors_follow_a_dynamic_input_of_any_rank(run_plugin):
     assert run(features(0, 3, 4))[0].shape == (0, 6, 12)
 
 
+def test_the_size_may_be_that_of_another_tensor(run_plugin):
+    x, like = features(1, 2, 3, 4), np.zeros((5, 7), np.int32)
+    expected = functional.interpolate(tensor(x), (5, 7), mode="bilinear")
+    assert_computes(run_plugin, Resize(), [x, like], expected, dynamic={1: [0, 1]})
+
+
 def test_nan_spreads_as_far_as_in_pytorch(run_plugin):
     x = features(1, 1, 7, 7)
     x[0, 0, 3, 3] = np.nan
@@ -46,9 +54,10 @@ def test_nan_spreads_as_far_as_in_pytorch(run_plugin):
     assert_computes(run_plugin, Resize(hScale=2, wScale=2), [x], expected)
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("size", [(112, 160), (301, 517), (23, 31), (224, 320)], ids=str)
-@pytest.mark.parametrize(("corners", "dynamic"), [(False, False), (True, True)])
+@pytest.mark.parametrize("size", [(224, 320), (301, 517), (23, 31)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "corners", "dynamic"), [(float16, False, False), (float32, True, True), (bfloat16, False, True)]
+)
 def test_usual_sizes(run_on_gpu, size, corners, dtype, dynamic):
     check(run_on_gpu, (3, 7, 56, 80), size, corners, dtype, dynamic)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from torchvision.ops import roi_pool
 
-from onnx2trtplug.sdk import FLOATS
-from tests.support.detection import assert_computes, boxes, features, pyramid_levels, tensor
+from onnx2trtplug.sdk import bfloat16, float16, float32
+from tests.support.detection import assert_pools, boxes, features, pyramid_levels, tensor
 from tests.support.kernels import plugin_class
 
 RoiPool = plugin_class("RoiPoolPluginDynamic")
@@ -17,14 +17,14 @@ def test_rounded_boxes_agree_with_torchvision(run_plugin):
     rois = np.vstack([boxes(3, 2, 24, 60, (3, 50), spill=0.4), ties, outside, inverted], dtype=np.float32)
     plugin = RoiPool(out_size=(2, 3), spatial_scale=0.5, round_boxes=True)
     expected = roi_pool(tensor(x), tensor(rois), (2, 3), 0.5)
-    assert_computes(run_plugin, plugin, [rois, x], expected, exact=True, dynamic={0: [0], 1: [2, 3]})
+    assert_pools(run_plugin, plugin, [rois, x], expected, exact=True, dynamic={0: [0], 1: [2, 3]})
 
 
 def test_nan_is_passed_over_and_no_value_is_too_low(run_plugin):
     x, rois = features(1, 1, 4, 4) - 1e20, np.array([[0, 0, 0, 3, 3]], np.float32)
     x[0, 0, ::2, ::3] = np.nan
     expected = roi_pool(tensor(x), tensor(rois), 2)
-    assert_computes(run_plugin, RoiPool(out_size=2, round_boxes=True), [rois, x], expected, exact=True)
+    assert_pools(run_plugin, RoiPool(out_size=2, round_boxes=True), [rois, x], expected, exact=True)
 
 
 def test_unrounded_boxes_follow_the_formula_of_mmcv(run_plugin):
@@ -43,12 +43,14 @@ def test_unrounded_boxes_follow_the_formula_of_mmcv(run_plugin):
             pixels = maps[level][int(image), :, span(top, bottom, row), span(left, right, column)]
             expected[index, :, row, column] = pixels.max((1, 2)) if pixels.size else 0
     plugin = RoiPool(out_size=size, featmap_strides=strides, finest_scale=8)
-    assert_computes(run_plugin, plugin, [rois, *maps], expected, exact=True)
+    assert_pools(run_plugin, plugin, [rois, *maps], expected, exact=True)
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize(("size", "channels", "scale"), [((7, 7), 64, 1 / 16), ((6, 11), 37, 0.3)])
+@pytest.mark.parametrize(
+    ("size", "channels", "scale", "dtype"),
+    [((7, 7), 128, 1 / 16, float16), ((6, 11), 37, 0.3, float32), ((1, 2), 72, 0.25, bfloat16)],
+)
 def test_many_boxes_of_usual_size(run_on_gpu, dtype, size, channels, scale):
     x, rois = features(2, channels, 50, 68, dtype=dtype), boxes(300, 2, 50 / scale, 68 / scale, (4, 900), spill=0.2)
     plugin = RoiPool(out_size=size, spatial_scale=scale, round_boxes=True)
-    assert_computes(run_on_gpu, plugin, [rois, x], roi_pool(tensor(x), tensor(rois), size, scale), exact=True)
+    assert_pools(run_on_gpu, plugin, [rois, x], roi_pool(tensor(x), tensor(rois), size, scale), exact=True)

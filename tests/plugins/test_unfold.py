@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from onnx2trtplug.sdk import FLOATS, INDICES, float16, float32, int64
+from onnx2trtplug.sdk import bfloat16, float16, float32, int8, int32, int64
 from tests.support.detection import assert_computes, features, tensor
 from tests.support.kernels import plugin_class
 
@@ -14,7 +14,7 @@ PATCHES = {"kernel_size": (4, 4), "stride": (4, 4)}
 
 
 def check(run, shape, settings, dtype, dynamic):
-    x = (features(*shape) * 30).astype(dtype)
+    x = (features(*shape) * 20).astype(dtype)
     expected = functional.unfold(tensor(x), **settings)
     assert_computes(run, Unfold(**settings), [x], expected, exact=True, dynamic={0: [0, 2, 3]} if dynamic else False)
 
@@ -29,9 +29,25 @@ def test_an_image_smaller_than_the_window_has_no_columns(run_plugin):
     assert_computes(run_plugin, Unfold(kernel_size=5), [x], torch.zeros(1, 50, 0), dynamic={0: [2, 3]})
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, *INDICES], ids=str)
+def test_a_thread_repeats_its_run_in_later_planes(run_plugin, monkeypatch):
+    monkeypatch.setitem(Unfold.launch.__globals__, "work_share", lambda *_, least, most: most)
+    check(run_plugin, (3, 9, 5, 11), SQUARE, float16, dynamic=False)
+
+
+def test_lines_shorter_than_a_run(run_plugin):
+    check(run_plugin, (2, 2, 4, 3), SQUARE, float16, dynamic=True)
+
+
 @pytest.mark.parametrize("settings", [SQUARE, UNEVEN, PATCHES], ids=["square", "uneven", "patches"])
-@pytest.mark.parametrize(("shape", "dynamic"), [((2, 16, 56, 56), False), ((3, 5, 61, 83), True)])
+@pytest.mark.parametrize(
+    ("shape", "dtype", "dynamic"),
+    [
+        ((4, 80, 56, 56), float32, False),
+        ((7, 29, 61, 83), bfloat16, True),
+        ((9, 41, 61, 83), int8, False),
+        ((3, 5, 61, 83), int32, True),
+    ],
+)
 def test_usual_sizes(run_on_gpu, shape, settings, dtype, dynamic):
     check(run_on_gpu, shape, settings, dtype, dynamic)
 

@@ -1,5 +1,7 @@
 """Boxes, oracles and the custom operators of mmcv and mmdeploy, for tests and benchmarks of the detection plugins."""
 
+from unittest.mock import patch
+
 import numpy as np
 import torch
 from torch.nn import functional
@@ -32,6 +34,18 @@ def assert_computes(run, plugin, inputs, expected, exact=False, **options):
     for (result,) in run(plugin, *inputs, **options), plugin.reference_outputs(inputs):
         tolerance = 0 if exact else TOLERANCE[result.dtype]
         np.testing.assert_allclose(result.astype(np.float32), np.asarray(expected), tolerance, tolerance, strict=True)
+
+
+def each_layout(plugin):
+    """Make a plugin that pools boxes read its maps in place, and then packed, whatever the sizes."""
+    for cost in 2**40, -(2**40):
+        with patch.dict(plugin.launch.__globals__["launch_pooling"].__globals__, LAUNCH_COST=cost):
+            yield
+
+
+def assert_pools(run, plugin, *arguments, **options):
+    for _ in each_layout(plugin):
+        assert_computes(run, plugin, *arguments, **options)
 
 
 def pyramid_levels(rois, count, finest_scale=56, margin=0):
