@@ -64,7 +64,10 @@ def locate(tables: Any, placement: Any, row: tl.tensor, ids: tl.tensor, wanted: 
 
 @kernel
 def read(rows: tl.tensor, present: tl.tensor, column: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
-    return tl.load(rows[:, None] + column[None, :], present[:, None] & (column < WIDTH)[None, :], 0)
+    # Triton 3.8 forgets the alignment of pointers that were chosen by `where`, and would load single elements.
+    BYTES: tl.constexpr = WIDTH * rows.dtype.element_ty.primitive_bitwidth // 8
+    pointers = tl.multiple_of(rows[:, None] + column[None, :], (1, min(BYTES & -BYTES, 16)))
+    return tl.load(pointers, present[:, None] & (column < WIDTH)[None, :], 0)
 
 
 @kernel

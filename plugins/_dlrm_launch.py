@@ -47,7 +47,9 @@ class Tile(NamedTuple):
 def choose_tile(count: int, width: int, dtype: np.dtype, pooled: bool) -> Tile:
     rows = max(tile_length(count, MOST_ROWS), 16)
     columns = max(tile_length(width, 256 // max(dtype.itemsize, 2)), 32 if dtype == int8 else 16)
-    return Tile(1, rows, columns, (4 if rows == 64 or pooled else 1))
+    # The smallest tiles take less time than a block takes to start. A bag's float32 sums need more registers.
+    samples = 2 if rows == 16 and columns * dtype.itemsize <= 128 else 1
+    return Tile(samples, rows, columns, 4 if rows == 64 else 2 if pooled and rows * columns > 1024 else 1)
 
 
 def launch_interaction(
@@ -64,7 +66,8 @@ def launch_interaction(
     assert isinstance(width, int)
     pooled = any(row.pool for row in rows)
     types = [dense.dtype, *(table.buffer.dtype for table in tables.values())]
-    dtype = next((dtype for dtype in types if dtype != int8), float16 if pooled else int8)
+    # Triton has INT8 products from SM 8.0 on.
+    dtype = next((dtype for dtype in types if dtype != int8), float16 if pooled or min(run.targets) < 80 else int8)
     tile = Tile(*tile or choose_tile(count, width, dtype, pooled))
     samples = dense.shape[0]
     for other in dict.fromkeys(row.samples for row in rows):

@@ -266,11 +266,22 @@ def test_sources_that_do_not_fit_the_inputs_are_refused(sources, reason):
         interaction_plugin(sources).outputs(Spec(float32, (4, 8)), Spec(int64, (4, 2)), Spec(float32, (9, 8)))
 
 
-@pytest.mark.parametrize(("tables", "dtype", "target"), [(26, float16, 120), (66, float32, 86), (3, bfloat16, 75)])
+@pytest.mark.parametrize(("tables", "dtype", "target"), [(66, float32, 86), (3, bfloat16, 75)])
 def test_kernels_compile(tables, dtype, target):
     compile_plugin(
         interaction_plugin(lookups(tables)), *make(2, tables, 32, dtype), dynamic={0: [0], 1: [0]}, targets=[target]
     )
+
+
+def test_table_rows_are_read_sixteen_bytes_at_a_time():
+    (compiled,) = compile_plugin(interaction_plugin(lookups(26)), *make(2, 26, 128, float16), targets=[120]).kernels
+    assert "ld.global.v4.b32" in compiled.ptx and "ld.global.b16" not in compiled.ptx
+
+
+def test_int8_compiles_for_a_gpu_without_tritons_int8_products():
+    dense, *others = make(2, 3, 32)
+    plugin = interaction_plugin(lookups(3), tableType="int8", inputScale=0.1, outputScale=0.1)
+    assert compile_plugin(plugin, dense.astype(np.int8), *others, constants=[2, 3, 4], targets=[75]).kernels
 
 
 def test_tables_and_outputs_past_two_billion_elements(run_on_gpu):

@@ -35,11 +35,8 @@ def traffic(dense: torch.Tensor, ids: torch.Tensor, table_type: torch.dtype) -> 
 
 @benchmark(
     small={"batch": 256, **CRITEO},
-    usual={"batch": 8192, **CRITEO},
     large={"batch": 65536, **CRITEO},
     large_float32={"batch": 65536, **CRITEO, "dtype": torch.float32},
-    large_narrow={"batch": 65536, **CRITEO, "width": 16},
-    large_many={"batch": 16384, "tables": 100, "rows": 100_000, "width": 64},
     awkward={"batch": Between(20001, 30001), "tables": Between(33, 45), "rows": 200_003, "width": 36},
 )
 def dlrm(data: Data, batch: int, tables: int, rows: int, width: int, dtype: torch.dtype = torch.float16) -> Case:
@@ -65,9 +62,7 @@ def dlrm(data: Data, batch: int, tables: int, rows: int, width: int, dtype: torc
     )
 
 
-@benchmark(
-    small={"batch": 256, "members": 1}, usual={"batch": 65536, "members": 1}, large={"batch": 8192, "members": 20}
-)
+@benchmark(usual={"batch": 16384, "members": 4})
 def dlrm_bags(data: Data, batch: int, members: int, tables: int = 26, rows: int = 400_000, width: int = 128) -> Case:
     """One EmbeddingBag with offsets for each table. A bag has `members` ids on average."""
     dense, ids = data.normal(batch, width), data.integers(tables, batch * members, high=rows)
@@ -125,7 +120,6 @@ def dlrm_int8(data: Data, batch: int, tables: int, rows: int, width: int) -> Cas
 @benchmark(
     small={"batch": 256, "members": 4, "width": 64},
     usual={"batch": 16384, "members": 20, "width": 128},
-    large={"batch": 65536, "members": 40, "width": 128},
     awkward={"batch": Between(20001, 30001), "members": 7, "width": 36},
 )
 def embedding_bag(data: Data, batch: int, members: int, width: int, rows: int = 10_000_000) -> Case:
