@@ -14,7 +14,6 @@ from onnx2trtplug.sdk import (
     Spec,
     cdiv,
     kernel,
-    maximum,
     require,
     tl,
 )
@@ -28,7 +27,7 @@ LARGEST_SHARE = 32
 
 @kernel
 def load_window(plane: tl.tensor, lines: Any, inside: Any, SIDE: tl.constexpr, EARLY: tl.constexpr) -> Any:
-    window = ()
+    window = ()  # type: Any
     for tap in tl.static_range(SIDE * SIDE):
         value = tl.load(plane + lines[tap // SIDE] + tap % SIDE, inside[tap % SIDE], 0.0)
         window += (value.to(tl.float32) if EARLY else value,)
@@ -81,7 +80,9 @@ def reassemble(
 
     masks += (image * GROUPS + group) * (SIDE * SIDE) * area + outputs
     # There are too few predicate registers for every tap, so lines outside the image repeat its edge, with no weight.
-    weights, lines, inside = (), (), ()
+    weights = ()  # type: Any
+    lines = ()  # type: Any
+    inside = ()  # type: Any
     for step in tl.static_range(SIDE):
         lines += (tl.minimum(tl.maximum(row + step, 0), height - 1) * width + column,)
         inside += ((column + step >= 0) & (column + step < width),)
@@ -157,7 +158,7 @@ class Carafe(Plugin):
     def reference(self, x: np.ndarray, masks: np.ndarray) -> np.ndarray:
         side, scale = self.up_kernel, self.scale_factor
         _, channels, height, width = x.shape
-        group = np.arange(channels) // maximum(cdiv(channels, self.up_group), 1)
+        group = np.arange(channels) // max(-(-channels // self.up_group), 1)
         rows, columns = np.arange(height * scale) // scale, np.arange(width * scale) // scale
         result = np.zeros((*x.shape[:2], len(rows), len(columns)), np.float32)
         for tap, (down, right) in enumerate(np.ndindex(side, side)):

@@ -82,8 +82,8 @@ class GridAnchor(Plugin):
         forms = "(x), (x, anchors) or (anchors, rows, columns)"
         require(ranks in ([4], [4, 2], [2, 1, 1]), f"inputs of the ranks {ranks} are none of {forms}")
         if len(inputs) == 3:
-            return inputs[0], *inputs[1].shape, *inputs[2].shape
-        return inputs[1] if len(inputs) == 2 else self._anchors(), *inputs[0].shape[2:]
+            return inputs[0], inputs[1].shape[0], inputs[2].shape[0]
+        return inputs[1] if len(inputs) == 2 else self._anchors(), inputs[0].shape[2], inputs[0].shape[3]
 
     def _anchors(self) -> np.ndarray:
         if self.base_anchors is not None and self.base_anchors.size:

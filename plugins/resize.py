@@ -122,7 +122,7 @@ def resize_strips(
             above = tl.where(north == line_above, above, below)
             below = resize_line(x, plane, south.to(tl.int64) * width, taps)
         line_above, line_below = north, south
-        tl.store(y + row.to(tl.int64) * columns, above * (1 - southward) + below * southward, column < columns)
+        tl.store(y + tl.cast(row, tl.int64) * columns, above * (1 - southward) + below * southward, column < columns)
 
 
 class Resize(Plugin):

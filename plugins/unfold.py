@@ -92,7 +92,8 @@ def unfold(
     line, window = divide(start.to(INDEX) + (tl.arange(0, BLOCK) * RUN).to(INDEX), sizes[3])
     window = window.to(tl.int32)
 
-    sources, insides = (), ()
+    sources = ()  # type: Any
+    insides = ()  # type: Any
     for part in tl.static_range(LINES):
         offset, column, there = locate_line(line + part, sizes, WINDOW)
         column += (window - part * across) * STRIDE
@@ -188,7 +189,7 @@ class Unfold(Plugin):
             when=when,
         )
 
-    def _windows(self, shape: Any) -> list[Dim]:
+    def _windows(self, shape: Any) -> list[Any]:
         settings = zip(shape[2:], self.kernel_size, self.dilation, self.padding, self.stride, strict=True)
         return [
             cdiv(maximum(length + 2 * padding - dilation * (size - 1), 0), stride)

@@ -29,6 +29,16 @@ def _traffic(rois: torch.Tensor, x: torch.Tensor, stride: int, size: int) -> int
     return (int(covered.sum()) + len(rois) * size * size) * x.shape[1] * x.itemsize
 
 
+def _nvidia(rois: torch.Tensor, size: int, ratio: int, stride: int):
+    """NVIDIA's plugin for these boxes, as a function of the case's inputs; None where it cannot run."""
+    fields = {"output_height": size, "output_width": size, "sampling_ratio": ratio, "spatial_scale": 1 / stride}
+    call = library_peer(
+        nvidia_plugins(), "ROIAlign_TRT", "2", fields | {"coordinate_transformation_mode": 1, "mode": 1}
+    )
+    corners, images = rois[:, 1:].contiguous(), rois[:, 0].int()
+    return call and (lambda _, x: call(x, corners, images))
+
+
 @benchmark(
     small={"images": 1, "channels": 256, "stride": 16, "count": 20, "size": 7, "ratio": 2, "dtype": half},
     usual={"images": 2, "channels": 256, "stride": 4, "count": 1000, "size": 7, "ratio": 2, "dtype": single},
@@ -42,21 +52,49 @@ def _traffic(rois: torch.Tensor, x: torch.Tensor, stride: int, size: int) -> int
 def roi_align(data: Data, images, channels, stride, count, size, ratio, dtype) -> Case:
     # The peers take boxes only in the features' type, so these are such as it can hold.
     x, narrow = _features(data, images, channels, stride, dtype), _boxes(data, count, images, (16, 512)).to(dtype)
-    fields = {"output_height": size, "output_width": size, "sampling_ratio": ratio, "spatial_scale": 1 / stride}
-    nvidia = library_peer(
-        nvidia_plugins(), "ROIAlign_TRT", "2", fields | {"coordinate_transformation_mode": 1, "mode": 1}
-    )
-    corners, indices = narrow[:, 1:].contiguous(), narrow[:, 0].int()
     return Case(
         plugin_class("RoiExtractorPluginDynamic")(out_size=size, sample_num=ratio, spatial_scale=1 / stride, aligned=1),
         [narrow.float(), x],
         lambda _, x: ops.roi_align(x, narrow, size, 1 / stride, ratio, aligned=True),
         reference=lambda rois, x: ops.roi_align(x.float(), rois, size, 1 / stride, ratio, aligned=True),
-        peers={"ROIAlign_TRT": nvidia and (lambda _, x: nvidia(x, corners, indices))},
+        peers={"ROIAlign_TRT": _nvidia(narrow, size, ratio, stride)},
         compile=None,  # torchvision's kernel is one opaque call
         dynamic={0: [0], 1: [0, 2, 3]},
         bytes=_traffic(narrow, x, stride, size),
         tolerance=2e-3 if dtype == half else 1e-4,
+    )
+
+
+@benchmark(usual={"count": 1000, "size": 7, "ratio": 0}, usual_masks={"count": 100, "size": 14, "ratio": 2})
+def roi_align_pyramid(data: Data, count, size, ratio) -> Case:
+    """The peers are spared the sorting of boxes by level, and the joining of the results."""
+    strides, rois = (4, 8, 16, 32), _boxes(data, count, 1, (16, 800)).half()
+    maps, levels = (
+        [_features(data, 1, 256, stride, half) for stride in strides],
+        detection.pyramid_levels(rois.float(), 4),
+    )
+    parts = [rois[levels == level] for level in range(4)]
+    nvidia = [_nvidia(part, size, ratio, stride) for part, stride in zip(parts, strides, strict=True)]
+
+    def by_level(_, *maps):
+        sources = zip(maps, parts, strides, strict=True)
+        return [
+            ops.roi_align(x, part.to(x.dtype), size, 1 / stride, ratio, aligned=True) for x, part, stride in sources
+        ]
+
+    return Case(
+        plugin_class("RoiExtractorPluginDynamic")(out_size=size, sample_num=ratio, featmap_strides=strides, aligned=1),
+        [rois.float(), *maps],
+        by_level,
+        reference=lambda rois, *maps: torch.cat(by_level(rois, *(x.float() for x in maps)))[
+            levels.argsort(stable=True).argsort()
+        ],
+        peers={
+            "ROIAlign_TRT": nvidia[0] and (lambda _, *maps: [call(_, x) for call, x in zip(nvidia, maps, strict=True)])
+        },
+        compile=None,
+        dynamic={0: [0]} | {index: [2, 3] for index in range(1, 5)},
+        bytes=sum(_traffic(*source, size) for source in zip(parts, maps, strides, strict=True)),
     )
 
 
