@@ -20,9 +20,19 @@ DEPTH_LIMIT = 100
 def inline(proto: onnx.ModelProto, keep: KeepFunction) -> onnx.ModelProto:
     import onnx.inliner
 
-    _refuse_endless(proto)
+    depths = _call_depths(proto)
     kept = [(function.domain, function.name) for function in proto.functions if keep(function.domain, function.name)]
+    imported = {normal_domain(entry.domain) for entry in proto.opset_import}
+    for entry in (entry for function in proto.functions for entry in function.opset_import):
+        if normal_domain(entry.domain) not in imported:
+            imported.add(normal_domain(entry.domain))
+            proto.opset_import.append(entry)
     try:
+        # Callers go first: only then is it known which of the attributes that they pass on are absent.
+        for depth in sorted(set(depths.values()), reverse=True):
+            if _spell_out_defaults(proto):
+                names = {(f.domain, f.name) for f in proto.functions if depths[_key(f)] == depth}.difference(kept)
+                proto = onnx.inliner.inline_selected_functions(proto, sorted(names))
         if not kept:
             return onnx.inliner.inline_local_functions(proto, convert_version=True)
         return onnx.inliner.inline_selected_functions(proto, kept, exclude=True)
@@ -30,11 +40,21 @@ def inline(proto: onnx.ModelProto, keep: KeepFunction) -> onnx.ModelProto:
         raise InputError(f"its functions cannot be inlined: {error}. Export it without functions.") from error
 
 
-def _refuse_endless(proto: onnx.ModelProto) -> None:
-    """A few functions that each call the next twice stand for more nodes than memory holds."""
+def _spell_out_defaults(proto: onnx.ModelProto) -> bool:
+    """ONNX's inliner forgets the default values of a function's attributes. Returns whether any function has some."""
+    defaults = {_key(function): function.attribute_proto for function in proto.functions if function.attribute_proto}
+    for nodes in (proto.graph.node, *(function.node for function in proto.functions)) if defaults else ():
+        for node in _all_nodes(nodes):
+            given = {attribute.name for attribute in node.attribute}
+            node.attribute.extend(default for default in defaults.get(_called(node), ()) if default.name not in given)
+    return bool(defaults)
+
+
+def _call_depths(proto: onnx.ModelProto) -> dict[Key, int]:
+    """Refuses too many calls: a few functions that each call the next twice stand for more nodes than memory holds."""
     main = ("", "", "the graph")
-    calls = {(normal_domain(f.domain), f.name, f.overload): list(_calls(f.node)) for f in proto.functions}
-    calls[main] = list(_calls(proto.graph.node))
+    calls = {_key(function): list(map(_called, _all_nodes(function.node))) for function in proto.functions}
+    calls[main] = list(map(_called, _all_nodes(proto.graph.node)))
     nodes: dict[Key, int] = {}
     depths: dict[Key, int] = {}
     try:
@@ -50,10 +70,19 @@ def _refuse_endless(proto: onnx.ModelProto) -> None:
             f"its functions pass the limit of {NODE_LIMIT:,} nodes once inlined, or of {DEPTH_LIMIT} calls inside "
             "one another. Export a smaller part of it."
         )
+    return depths
 
 
-def _calls(nodes: Iterable[onnx.NodeProto]) -> Iterator[Key]:
+def _key(function: onnx.FunctionProto) -> Key:
+    return normal_domain(function.domain), function.name, function.overload
+
+
+def _called(node: onnx.NodeProto) -> Key:
+    return normal_domain(node.domain), node.op_type, node.overload
+
+
+def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
-        yield normal_domain(node.domain), node.op_type, node.overload
+        yield node
         for attribute in node.attribute:
-            yield from _calls(attribute.g.node)
+            yield from _all_nodes(attribute.g.node)

@@ -82,3 +82,15 @@ def test_functions_that_would_never_finish_inlining_are_refused(last, message):
     functions = [f"{header} F{at} (a) => (c) {{ b = {op}(a) c = {op}(b) }}" for at, op in enumerate(callees)]
     with pytest.raises(InputError, match=message):
         graph.from_text("g (float[1] x) => (float[1] y) { y = my.F0(x) } " + " ".join(functions))
+
+
+@pytest.mark.parametrize(("call", "slope"), [("leaky", 0.5), ("outer", 0.5), ("outer <slope = 0.25>", 0.25)])
+def test_inlined_functions_keep_their_default_attributes(call, slope):
+    model = graph.from_text(f"""<ir_version: 10, opset_import: ["local": 1]>
+    g (float[4] x) => (float[4] y) {{ y = local.{call}(x) }}
+    <domain: "local", opset_import: ["local": 1]>
+    outer <slope> (x) => (y) {{ y = local.leaky <alpha: float = @slope> (x) }}
+    <domain: "local", opset_import: ["": 13]>
+    leaky <alpha: float = 0.5> (x) => (y) {{ y = LeakyRelu <alpha: float = @alpha> (x) }}""")
+    assert [node.attributes for node in model.nodes()] == [{"alpha": slope}]
+    assert model.opset == 13
