@@ -61,7 +61,7 @@ def _patches(check: AccessCheck) -> list[tuple[Any, str, Any]]:
 
         def guarded(*arguments: Any, **named: Any) -> Any:
             pointer = arguments[pointer_at]
-            addresses = pointer.data if mask_at is None else pointer.data[arguments[mask_at].data.astype(bool)]
+            addresses = pointer.data if mask_at is None else pointer.data[np.asarray(arguments[mask_at].data, bool)]
             check(addresses, _numpy_type(pointer.get_element_ty()).itemsize, writes)
             return access(*arguments, **named)
 
