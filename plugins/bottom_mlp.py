@@ -85,7 +85,7 @@ def tiles(run: Launcher, dtype: np.dtype, rows: Dim) -> list[tuple[Dim, Tile]]:
         return [(1, Tile(64, 32, 4, 2))]
     if run.shared_memory < 160 * 1024:
         return [(1, Tile(64, 64 // dtype.itemsize, 4, 3))]
-    few = (rows <= 2048, Tile(16, 128, 8, 3))
+    few = (rows <= 2048, Tile(16, 128 if run.shared_memory > 200 * 1024 else 64, 8, 3))
     if dtype == int8:
         return [few, (rows > 2048, Tile(64, 128, 4, 2))]
     return [few, ((rows > 2048) & (rows <= 8192), Tile(64, 64, 4, 4)), (rows > 8192, Tile(128, 64, 8, 3))]
