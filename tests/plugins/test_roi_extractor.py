@@ -12,10 +12,10 @@ RoiExtractor = plugin_class("RoiExtractorPluginDynamic")
 
 @pytest.mark.parametrize(
     ("size", "ratio", "aligned", "dynamic"),
-    [((2, 7), 2, True, False), ((3, 9), 3, False, True), ((2, 2), 0, True, {1: [0, 2, 3]}), ((1, 3), -1, False, False)],
+    [((2, 7), 2, True, False), ((1, 9), 3, False, True), ((2, 2), 0, True, {1: [0, 2, 3]}), ((5, 1), -1, False, False)],
 )
 def test_one_map_agrees_with_torchvision(run_plugin, size, ratio, aligned, dynamic):
-    x, rois = features(2, 3, 11, 13), boxes(4, 2, 33, 39, (2, 40), spill=0.5)
+    x, rois = features(2, 3, 11, 13), boxes(3, 2, 33, 39, (2, 40), spill=0.5)
     plugin = RoiExtractor(out_size=size, sample_num=ratio, spatial_scale=1 / 3, aligned=aligned)
     expected = roi_align(tensor(x), tensor(rois), size, 1 / 3, ratio, aligned)
     assert_pools(run_plugin, plugin, [rois, x], expected, dynamic=dynamic)

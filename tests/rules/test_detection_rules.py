@@ -151,7 +151,9 @@ def detector(x, rois):
 DETECTOR = {"carafe": 2, "deformable-pool": 2, "mmcv-roi-align": 2, "grid-anchor": 1, "max-roi-pool": 1}
 
 
-@pytest.mark.parametrize(("dynamic", "precision"), [(False, "fp32"), (True, "fp16")])
+@pytest.mark.parametrize(
+    ("dynamic", "precision"), [pytest.param(False, "fp32", marks=pytest.mark.slow), (True, "fp16")]
+)
 def test_what_tensorrt_refuses_is_replaced_by_default(tmp_path, dynamic, precision):
     check(detector, tmp_path / "model.onnx", DETECTOR, dynamic, precision=precision, autograd_inlining=False)
     assert dict(rewritten(tmp_path / "model.onnx").record.matches).items() >= DETECTOR.items()
