@@ -1,7 +1,8 @@
 """Works out every tensor's type and shape, and which tensors are constants, in one pass.
 
 Shapes are derived from the graph's inputs. What the file declares for inner tensors is often left over from before
-someone changed an input, so it is believed only where nothing can be derived.
+someone changed an input, so it is believed only where nothing can be derived, and its sizes only while nothing
+suggests that they are stale.
 """
 
 from __future__ import annotations
@@ -58,6 +59,7 @@ class Inference:
         self._header = Exporter().header(model)
         # Models repeat their layers, so few nodes are new to ONNX's inference, which is slow to call.
         self._seen: dict[tuple[Any, ...], list[_Type]] = {}
+        self._is_stale = False
 
     def graph(self, graph: Graph) -> None:
         for node in graph.sorted_nodes():
@@ -77,12 +79,26 @@ class Inference:
         constant = from_shapes and all(t.constant for t in node.inputs if t)
         for index, tensor in enumerate(node.outputs):
             if tensor is not None:
-                _assign(tensor, types[index] if index < len(types) else _Type())
+                known = types[index] if index < len(types) else _Type()
+                _assign(tensor, known if tensor.declared is None else self._without_stale_sizes(node, tensor, known))
                 tensor.data = tensor.elements = None
                 tensor.from_shapes = from_shapes
                 tensor.constant = constant and _is_cheap_to_compute(node, tensor)
         if pure:
             follow(node, self.model.opset)
+
+    def _without_stale_sizes(self, node: Node, tensor: Tensor, known: _Type) -> _Type:
+        """A kernel would be compiled for a stale size, so one that is in doubt gives only the rank."""
+        assert tensor.declared is not None
+        declared = [dim.dim_value or None for dim in tensor.declared.type.tensor_type.shape.dim]
+        if known.shape is not None:
+            for stated, size in zip(declared, known.shape, strict=False):
+                self._is_stale |= stated not in (None, -1, size) and size is not None and "?" not in str(size)
+            return known
+        sizes = [size for read in node.inputs if read for size in read.shape or ()]
+        if declared and (self._is_stale or (None not in declared and not is_static(*sizes))):
+            return known._replace(shape=[None] * len(declared))
+        return known
 
     def _standard_types(self, node: Node) -> list[_Type]:
         if node.proto is not None:

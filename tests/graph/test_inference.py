@@ -101,3 +101,13 @@ def test_deeply_nested_loops_are_not_gone_through_again_and_again():
         inner = f"b (int64 i{depth}, bool c{depth}, float[] in{depth + 1}) => (bool c{depth}, float[] out{depth + 1})"
         body = f'out{depth} = Loop(n, "", x) <body = {inner} {{ {body} }}>'
     assert inferred(f"g (float[1] x, int64 n) => (float[] out0) {{ {body} }}")["out0"].dtype == np.float32
+
+
+@pytest.mark.parametrize(("batch", "believed"), [("N", False), ("8", False), ("1", True)])
+def test_the_declared_sizes_of_a_custom_nodes_output_are_dropped_when_in_doubt(batch, believed):
+    model = graph.from_text(
+        f"g (float[{batch}, 4] x) => (float[1, 4] y) <float[1, 4] a> {{ a = Relu(x)  y = my.Op(a) }}"
+    )
+    graph.infer(model)
+    shape = model.graph.outputs[0].shape
+    assert (len(shape), shape[0] == 1) == (2, believed)
