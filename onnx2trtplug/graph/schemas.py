@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -21,6 +22,8 @@ RANDOM = frozenset(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli Dropout".split()
 )
 READS_ONLY_SHAPE = frozenset({"Shape", "Size"})
+ONCE_FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
+"""Before opset 13, these worked on all the axes from `axis` on, as one."""
 # Settings whose name changed when they moved from an attribute to an input.
 _EARLIER_NAMES = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
 # What an operator did before the opset that gave it this attribute, where that is not the attribute's default.
@@ -75,6 +78,26 @@ def setting_problem(op: str, name: str) -> str | None:
         if name in known:
             return None
     return f"{op} has no attribute or input `{name}`.{suggest(name, sorted(known))}"
+
+
+def signature_problem(op: str, opset: int, inputs: Sequence[Tensor | None], outputs: int) -> str | None:
+    """Why ONNX's checker would refuse such a node, of an operator that `opset` has."""
+    found = onnx.defs.get_schema(op, min(opset, LATEST), "")
+    if not found.min_output <= outputs <= found.max_output:
+        return f"it cannot have {outputs} outputs"
+    allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in found.type_constraints}
+    bound: dict[str, np.dtype] = {}
+    for index in range(max(len(inputs), found.min_input)):
+        formal, tensor = found.inputs[min(index, len(found.inputs) - 1)], inputs[index] if index < len(inputs) else None
+        if tensor is None and formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
+            return f"it needs the input `{formal.name}`"
+        if tensor is not None and tensor.dtype is not None:
+            name = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)).lower()
+            if f"tensor({name})" not in allowed.get(formal.type_str, [formal.type_str]):
+                return f"in opset {opset} its input `{formal.name}` cannot be {tensor.dtype}"
+            if formal.is_homogeneous and bound.setdefault(formal.type_str, tensor.dtype) != tensor.dtype:
+                return f"its inputs are both {bound[formal.type_str]} and {tensor.dtype}"
+    return None
 
 
 @cache

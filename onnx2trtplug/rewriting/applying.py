@@ -33,6 +33,7 @@ def apply(match: Match) -> bool:
         for output in node.outputs:
             if output is not None and output not in draft.replaces:
                 output.name = model.unique_name(f"{node.name}_output")
+                output.producer = None
         node.inputs = [draft.replaces.get(tensor, tensor) if tensor else None for tensor in node.inputs]
         node.outputs = [draft.replaces.get(tensor, tensor) if tensor else None for tensor in node.outputs]
         graph.add(node)

@@ -18,8 +18,10 @@ from ..language.values import contents, describe
 from ..sdk.plugin import Plugin
 from ..sdk.registry import Creator, plugin_code
 from ..sizes import is_static
+from .settings import refuse_flattening
 
 _Kind = onnx.defs.OpSchema.AttrType
+_AFTER_ALL_LEVELS = 1 << 62
 
 
 class Draft:
@@ -121,21 +123,36 @@ class Draft:
         kinds = [own.input_types[min(at, len(own.inputs) - 1)] for at in range(len(inputs))]
         types = {kind: value.dtype for kind, value in zip(kinds, inputs, strict=True) if isinstance(value, Tensor)}
         types |= {"tensor(int64)": int64, "tensor(float)": float32}
+        for name in schemas.changed_defaults(call.op, opset):
+            if settings.get(name) is None:
+                settings[name] = latest.defaults.get(name)
+        if call.op == "Split" and not any(value is not None for value in (*inputs[1:], settings.get("split"))):
+            settings["num_outputs"] = outputs if "num_outputs" in own.attributes else None
         attributes = {}
         for name, value in settings.items():
             if value is not None and name in own.attributes:
-                attributes[name] = _attribute(value, own.attributes[name].type)
+                try:
+                    attributes[name] = _attribute(value, own.attributes[name].type)
+                except (TypeError, ValueError) as error:
+                    raise Unsupported(f"the attribute `{name}` of {call.op} cannot be {describe(value)}") from error
             elif value is not None and value != schemas.earlier_behaviour(call.op, name, opset, latest):
                 raise Unsupported(f"{call.op} has no `{name}` in opset {opset}; export the model with a later one")
         if missing := own.required - attributes.keys():
             raise call.place.error(f"{call.op} needs the attribute `{min(missing)}`. Add it.")
         tensors = _trimmed([self._tensor(value, types.get(kind)) for kind, value in zip(kinds, inputs, strict=True)])
+        if problem := schemas.signature_problem(call.op, opset, tensors, outputs):
+            raise Unsupported(f"{call.op} is not valid: {problem}")
         node = self._add(Node(call.op, tensors, [self._new_tensor() for _ in range(outputs)], attributes))
+        refuse_flattening(node, opset)
         if node.output.dtype is None and all(tensor.dtype is not None for tensor in tensors if tensor):
             raise Unsupported(f"{call.op} is not valid for the inputs {[str(t.dtype) for t in tensors if t]}")
         return node
 
     def _add(self, node: Node) -> Node:
+        # With a producer that sorts after the graph's own nodes, a result of constants alone can be computed.
+        node.level = _AFTER_ALL_LEVELS + len(self.nodes)
+        for tensor in filter(None, node.outputs):
+            tensor.producer = node
         self._inference.node(node)
         self.nodes.append(node)
         return node
@@ -148,7 +165,10 @@ class Draft:
         """Numbers and lists become constants of `dtype`; an array keeps its own type."""
         if value is None or isinstance(value, Tensor):
             return value
-        array = np.asarray(value)
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise Unsupported(f"the rows of {describe(value)} differ in length") from error
         if array.dtype.kind in "OU":
             raise Unsupported(f"{describe(value)} is not a constant number")
         if not isinstance(value, np.ndarray):
@@ -173,6 +193,8 @@ def _trimmed(tensors: list[Tensor | None]) -> list[Tensor | None]:
 def _attribute(value: Any, kind: Any) -> Any:
     if kind == _Kind.TENSOR:
         return value.value if isinstance(value, Tensor) else np.atleast_1d(value)
+    if kind == _Kind.INT and isinstance(value, str) and value.upper() in onnx.TensorProto.DataType.keys():  # noqa: SIM118
+        return onnx.TensorProto.DataType.Value(value.upper())  # to NumPy, "float" would be float64
     if isinstance(value, np.dtype) or (kind == _Kind.INT and isinstance(value, str)):
         return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value))
     array = np.asarray(contents(value))

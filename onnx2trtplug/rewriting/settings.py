@@ -14,17 +14,13 @@ from ..language.values import contents, describe, equal
 Pair = tuple[Pattern, Any]
 
 # These repeat what the inputs already say, or do not change the result.
-_REDUNDANT = {"kernel_shape": ("Conv", "ConvTranspose")}
-_ONCE_FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
+_REDUNDANT = {"kernel_shape": ("Conv", "ConvTranspose"), "num_outputs": ("Split",)}
 
 
 def line_up(pattern: Operator, node: Node, opset: int) -> list[Pair]:
     """What each part of `pattern` must match. Raises Unsupported if the node has something that it does not allow."""
     latest, own = (None, None) if node.domain else (schemas.schema(node.op), schemas.schema(node.op, opset))
-    if own and opset < 13 and node.op in _ONCE_FLATTENING:
-        axis = _as_axes("axis", schemas.setting(node, "axis", opset), node)
-        if not (axis.equals(-1) if type(axis) is Axes else axis == -1):
-            raise Unsupported(f"before opset 13, {node.op} spans every axis from `axis` on, which no pattern means")
+    refuse_flattening(node, opset)
     pairs: list[Pair] = []
     named = set()
     for name, part in pattern.settings:
@@ -54,11 +50,20 @@ def line_up(pattern: Operator, node: Node, opset: int) -> list[Pair]:
     return pairs
 
 
+def refuse_flattening(node: Node, opset: int) -> None:
+    if opset < 13 and node.op in schemas.ONCE_FLATTENING and not node.domain:
+        axis = _as_axes("axis", schemas.setting(node, "axis", opset), node)
+        if not (axis.equals(-1) if type(axis) is Axes else axis == -1):
+            raise Unsupported(f"before opset 13, {node.op} spans every axis from `axis` on, which no rule means")
+
+
 def _setting(node: Node, name: str, opset: int, latest: schemas.Schema | None) -> Any:
     found = schemas.setting(node, name, opset)
     if found is not None or latest is None:
         return found
     shape = node.inputs[0].shape if node.inputs and node.inputs[0] else None
+    if (node.op, name) == ("Split", "num_outputs") and schemas.setting(node, "split", opset) is None:
+        return len(node.outputs)
     if shape is not None and name == "perm":
         return list(range(len(shape)))[::-1]
     if shape is not None and name in schemas.UNIFORM_DEFAULTS and name in latest.attributes:
