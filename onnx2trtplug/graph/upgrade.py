@@ -14,7 +14,7 @@ from ..dtypes import float32, int64
 from ..errors import InputError
 from .infer import infer
 from .model import Model, Node, Tensor, prune
-from .schemas import Schema, name_in_opset, schema, setting
+from .schemas import ONCE_FLATTENING, Schema, name_in_opset, schema, setting
 
 OLDEST = 7
 """Before this opset, broadcasting followed other rules. TensorRT does not read those models either."""
@@ -29,6 +29,8 @@ def raise_opset(model: Model, target: int) -> None:
     if model.opset < OLDEST:
         raise InputError(f"The model has opset {model.opset}, which is too old. Export it with opset {target}.")
     for node in model.nodes():
+        if (node.domain, node.op) == ("", "Scan") and model.opset < 9:
+            raise _refusal(node, "its batch axis", target)
         if not node.domain and not node.bodies:
             _upgrade(node, model.opset, target)
     model.opsets[""] = target
@@ -53,7 +55,7 @@ def _upgrade(node: Node, source: int, target: int) -> None:
     old, new = schema(node.op, source), schema(op, target)
     if old is None or new is None or node.op == "Constant":
         return
-    if crosses(13, "Softmax", "LogSoftmax", "Hardmax"):
+    if crosses(13, *ONCE_FLATTENING):
         _upgrade_softmax(node, source)
         return
     inputs, attributes = list(node.inputs), dict(node.attributes)

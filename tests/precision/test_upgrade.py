@@ -66,7 +66,14 @@ def test_a_raised_opset_computes_the_same(opset, body):
         np.testing.assert_allclose(run_in_onnxruntime(model, inputs), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("opset", "body"), [(6, "Relu(x)"), (7, "BatchNormalization<spatial = 0>(x, x, x, x, x)")])
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (6, "Relu(x)"),
+        (7, "BatchNormalization<spatial = 0>(x, x, x, x, x)"),
+        (8, "Scan(, x) <num_scan_inputs = 1, body = b (float u) => (float v) { v = Relu(u) }>"),
+    ],
+)
 def test_what_cannot_be_raised_is_refused(opset, body):
     with pytest.raises(InputError, match="Export"):
         raise_opset(model_of(f"g (float[4] x) => (float[4] y) {{ y = {body} }}", opset), 13)
