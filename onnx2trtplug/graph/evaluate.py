@@ -23,6 +23,10 @@ _NEWEST_IR_VERSION = 10
 """Later versions only add element types, and ONNX Runtime refuses a version that is newer than itself."""
 
 
+class RunFailed(Unsupported):
+    """ONNX Runtime has every kernel that it needs, and yet the nodes cannot run on these inputs."""
+
+
 def run_reference(node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
     if node.plugin is None:
         raise Unsupported(f"{node.op} comes from a compiled library, and has no reference")
@@ -96,10 +100,13 @@ def run_onnxruntime(model: Model, nodes: Iterable[Node], feeds: Values, outputs:
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    failure = Unsupported
     try:
-        results = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"]).run(None, arrays)
+        session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
+        failure = RunFailed
+        results = session.run(None, arrays)
     except Exception as error:  # its exception types share no other base
-        raise Unsupported(f"ONNX Runtime cannot run it: {' '.join(str(error).split(' : ', 3)[-1].split())}") from error
+        raise failure(f"ONNX Runtime cannot run it: {' '.join(str(error).split(' : ', 3)[-1].split())}") from error
     return [r.astype(bfloat16) if t.dtype == bfloat16 else r for t, r in zip(outputs, results, strict=True)]
 
 

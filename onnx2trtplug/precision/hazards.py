@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from ..comparison import MASK
 from ..dtypes import float32, is_float
 from ..errors import Unsupported
 from ..graph import Model, Node, Tensor
@@ -22,8 +23,6 @@ from ..sdk.registry import plugin_code
 LARGEST = 512.0
 """A tensor that is seen to pass this stays wide. That leaves a factor of 128 for inputs that were not seen."""
 SMALLEST = float(np.finfo(np.float16).smallest_normal)
-MASK = 9999.0
-"""Attention masks are this large or more: BERT's is -10000."""
 
 EXACT = "coordinates, angles or indices"
 

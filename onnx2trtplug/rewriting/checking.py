@@ -4,32 +4,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from ..comparison import FULL_PRECISION_TOLERANCE, Comparison, compare, tolerance
+from ..comparison import FULL_PRECISION_TOLERANCE, MASK, Comparison, compare, tolerance
 from ..dtypes import is_float
 from ..errors import CheckError, Unsupported
 from ..graph import PLUGIN_DOMAIN, Model, Node, Tensor
-from ..graph.evaluate import RunPlugin, evaluate, run_reference
+from ..graph.evaluate import RunFailed, RunPlugin, evaluate, run_reference
 from ..graph.folding import is_few
 from ..graph.model import by_level
 from ..graph.schemas import RANDOM
 from ..sdk.registry import plugin_code
 from ..sizes import substitute, symbols
 from .finding import Match
+from .noise import rounding_noise
 
 LARGE = 1 << 20
-"""Inputs of more elements than this are tried with a shorter first axis, and with fewer samples."""
+"""Inputs of more elements than this are tried with a shorter first axis, and by built-in rules with fewer samples."""
 ELEMENT_LIMIT = 1 << 28
 # Small inputs show a wrong epsilon, and large ones a wrong bound. The largest would overflow 16-bit floats.
 _SPREADS = (3.0, 0.02, 50.0)
 # Sizes for the symbols, and one more than the largest integer input. Later tries suit graphs that the first does not.
 _TRIES = (((3, 5, 7, 11), 2), ((8,), 1), ((32,), 1))
+_LARGER_INTEGERS = (5, 100)
+_LARGEST_NARROW_SPREAD = 100.0
 
 Results = list[tuple[Tensor, Comparison]]
+
+
+class _Failure(Comparison):
+    """The matched nodes ran, and their replacement could not."""
 
 
 class Checker:
@@ -114,38 +122,77 @@ class Trial:
                 raise Unsupported(f"its tensors have more than {ELEMENT_LIMIT:,} elements")
             yield shapes, largest, False
 
-    def samples(self, shapes: dict[Tensor, tuple[int, ...]], largest: int) -> Iterator[dict[Tensor, np.ndarray]]:
-        random = np.random.default_rng(0)
-        is_large = sum(map(math.prod, shapes.values())) > LARGE
-        for spread in _SPREADS[: 1 if is_large else 3 if self.rounding == FULL_PRECISION_TOLERANCE else 2]:
-            feeds = {t: random_array(random, t.spec.dtype, shape, spread, largest) for t, shape in shapes.items()}
-            yield make_valid(self.model, self.after, feeds, random)
+    def spreads(self, is_quick: bool) -> list[float]:
+        """The last is that of the largest scalar in the match, which may be a bound that the others never reach."""
+        is_narrow = self.rounding > FULL_PRECISION_TOLERANCE
+        spreads = list(_SPREADS[: 1 if is_quick else 2 if is_narrow else 3])
+        scalars = [t.value.item() for node in self.before for t in node.inputs if t and _is_float_scalar(t)]
+        scalars += [value for node in self.before for value in node.attributes.values() if isinstance(value, float)]
+        bound = max((abs(x) for x in scalars if abs(x) < (_LARGEST_NARROW_SPREAD if is_narrow else MASK)), default=0)
+        return spreads + [bound] * (bound > 2 * max(spreads))
 
-    def on(self, feeds: dict[Tensor, np.ndarray], strict: bool = False) -> Results:
+    def on(self, feeds: dict[Tensor, np.ndarray], strict: bool = False, may_overflow: bool = False) -> Results:
         expected = evaluate(self.model, self.before, feeds, self.old)
-        actual = evaluate(self.model, self.after, feeds, self.new, self._run_unrounded)
-        pairs = zip(self.old, expected, actual, strict=True)
-        return [(tensor, compare(wanted, got, self.allowed, strict)) for tensor, wanted, got in pairs]
+        try:
+            actual = evaluate(self.model, self.after, feeds, self.new, self._run_unrounded)
+        except RunFailed as error:
+            return [(self.old[0], _Failure(f"cannot be computed, as {str(error).removesuffix('.')}", np.inf))]
+
+        def compared(noises: Sequence[np.ndarray | None]) -> Results:
+            rows = zip(self.old, expected, actual, noises, strict=True)
+            return [(t, compare(wanted, got, self.allowed, strict, noise)) for t, wanted, got, noise in rows]
+
+        results = compared([None] * len(expected))
+        if any(result.difference for _, result in results):
+            with suppress(Unsupported):
+                return compared(rounding_noise(self.model, self.before, feeds, self.old, expected, may_overflow))
+        return results
 
     def on_samples(self) -> Results:
         """On generated inputs, of the first shapes that both sides can run."""
         problem = Unsupported("the matched nodes gave no finite result to compare")
+        failed: Results = []
+        is_suspect = not self.match.variant.rule.is_builtin
         for shapes, largest, is_shortened in self.shapes():
             try:
-                results = [result for feeds in self.samples(shapes, largest) for result in self.on(feeds)]
+                results = self._on_shapes(shapes, largest, is_suspect)
             except Unsupported as error:
                 problem = error
                 continue
             is_wrong = any(result.difference for _, result in results)
-            if not is_shortened if is_wrong else any(result.compared for _, result in results):
+            if all(isinstance(result, _Failure) for _, result in results):
+                failed = failed if is_shortened else results  # the model may never have these sizes
+            elif not is_shortened if is_wrong else any(result.compared for _, result in results):
                 return results
+            is_suspect |= is_wrong
+        if failed:
+            return failed
         raise problem
+
+    def _on_shapes(self, shapes: dict[Tensor, tuple[int, ...]], largest: int, is_suspect: bool) -> Results:
+        random = np.random.default_rng(0)
+
+        def on_sample(spread: float, largest: int) -> Results:
+            feeds = {t: random_array(random, t.spec.dtype, shape, spread, largest) for t, shape in shapes.items()}
+            return self.on(make_valid(self.model, self.after, feeds, random), may_overflow=spread > _SPREADS[0])
+
+        is_quick = not is_suspect and sum(map(math.prod, shapes.values())) > LARGE
+        results = [result for spread in self.spreads(is_quick) for result in on_sample(spread, largest)]
+        if is_suspect and any(tensor.spec.dtype.kind in "iu" for tensor in shapes):
+            with suppress(Unsupported):  # they may be indices, of which the larger are out of range
+                for larger in _LARGER_INTEGERS:
+                    results += on_sample(_SPREADS[0], larger)
+        return results
 
     def _run_unrounded(self, node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
         """An approximation that the user asked for is not a mistake of the rule."""
         if node.plugin is not None and (exact := node.plugin.unrounded()) is not node.plugin:
             node = Node.for_plugin(exact, node.inputs, list(filter(None, node.outputs)), node.name)
         return self.run_plugin(node, arrays)
+
+
+def _is_float_scalar(tensor: Tensor) -> bool:
+    return tensor.constant and tensor.data is not None and is_float(tensor.dtype) and tensor.spec.size == 1
 
 
 def is_random(node: Node) -> bool:
@@ -177,9 +224,9 @@ def make_valid(
 
 
 def _kind(match: Match) -> Hashable:
-    """Matches are of one kind if they differ only in their names and in weights that go to the replacement unread."""
+    """Matches are of one kind if they differ only in names, and in weights that a built-in rule passes on unread."""
     numbers: dict[Tensor, int] = {}
-    passed = set(match.draft.inputs)
+    passed = set(match.draft.inputs if match.variant.rule.is_builtin else ())
 
     def tensor_key(tensor: Tensor | None) -> Hashable:
         if tensor is None or tensor in numbers:

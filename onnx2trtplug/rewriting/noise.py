@@ -1,0 +1,57 @@
+"""How far rounding alone moves the results of some nodes. A replacement need not agree with them more closely."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..comparison import typical_size
+from ..dtypes import float32, is_float
+from ..graph import Model, Node, Tensor
+from ..graph.evaluate import evaluate
+
+_RUNS = 4
+_MARGIN = 4.0
+_STEP = float(np.finfo(float32).eps)
+
+
+def rounding_noise(
+    model: Model,
+    nodes: Sequence[Node],
+    feeds: Mapping[Tensor, Any],
+    outputs: Sequence[Tensor],
+    expected: Sequence[np.ndarray],
+    may_overflow: bool,
+) -> list[np.ndarray]:
+    """For each element of `outputs`, from runs in which each node's float32 results move by one rounding step.
+
+    With `may_overflow`, an infinity on the way means that the inputs were too large, and that no result counts.
+    """
+    noises = [np.zeros(array.shape) for array in expected]
+    for run in range(_RUNS):
+        random, values = np.random.default_rng(run // 2), dict(feeds)
+        for node in nodes:
+            made = list(filter(None, node.outputs))
+            for tensor, result in zip(made, evaluate(model, [node], values, made), strict=True):
+                if is_float(tensor.dtype) and not tensor.from_shapes:
+                    if may_overflow and tensor not in outputs and np.isinf(result).any():
+                        return [np.full(array.shape, np.inf) for array in expected]
+                    if tensor.dtype == float32:
+                        result = _moved(result, random.choice([-1, 1], result.shape) * (-1) ** run)
+                values[tensor] = result
+        for index, (tensor, array) in enumerate(zip(outputs, expected, strict=True)):
+            if values[tensor].shape == array.shape:
+                with np.errstate(invalid="ignore"):
+                    change = np.abs(values[tensor].astype(np.float64) - array.astype(np.float64))
+                noises[index] = np.maximum(noises[index], _MARGIN * np.where(np.isnan(change), np.inf, change))
+    return noises
+
+
+def _moved(array: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """Zeros are mostly exact. Other small values have the error of the typical one, as functions are approximated."""
+    finite = np.isfinite(array)
+    steps = np.where(finite & (array != 0), np.abs(array) + typical_size(array[finite]), 0) * _STEP
+    with np.errstate(over="ignore"):
+        return np.asarray(array + signs * steps, float32)
