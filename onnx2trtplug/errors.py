@@ -1,9 +1,13 @@
 """The failures that users see. Each message names the cause and the remedy; each type has its exit status."""
 
+import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+# The last kinds turn text around, and start a line that a GitHub runner would take for a command.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]|\n(?=[^\S\n]*::)")
 
 
 class Error(Exception):
@@ -46,6 +50,11 @@ def as_error(error: Exception) -> Error:
         failure = BackendError(f"Internal error: {type(error).__name__}: {error}. --verbose shows where it happened.")
     failure.__cause__ = error
     return failure
+
+
+def without_controls(text: str) -> str:
+    """Names come from users' files, and must not steer a terminal, a log or a page."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

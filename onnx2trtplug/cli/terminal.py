@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,17 +11,14 @@ from typing import Any
 
 import typer
 
-from ..errors import Error
+from ..errors import Error, without_controls
 
 _SECONDS_BETWEEN_STEPS = 10
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
-    text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
     encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+    return without_controls(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_error(error: Error, about: str = "") -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import Error, InputError
+from ..errors import Error, InputError, without_controls
 from ..outputs import Outputs
 from ..report import VERSION, Report
 from .summary import summarize
@@ -57,7 +57,7 @@ def _combined(reports: Sequence[Report], pending: int) -> dict[str, object]:
 def markdown(report: Report) -> str:
     lines = [f"### {_text(report.model) or 'onnx2trtplug'}: {'failed' if report.error else 'converted'}", ""]
     if report.error:
-        lines += [*(f"    {line}" for line in report.error.message.splitlines()), ""]
+        lines += [*(f"    {line}" for line in without_controls(report.error.message).splitlines()), ""]
     if rows := summarize(report):
         lines += ["| | |", "| --- | --- |"]
         lines += [f"| {title} | {'<br>'.join(map(_text, values))} |" for title, values in rows.items()]
@@ -66,4 +66,4 @@ def markdown(report: Report) -> str:
 
 def _text(text: str) -> str:
     """Names from a model must not become markup, links or mentions."""
-    return re.sub(r"[\\`*_\[\]<>|&~#$@!]|:(?=/)", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_\[\]<>|&~#$@!]|:(?=/)", r"\\\g<0>", without_controls(" ".join(text.split())))

@@ -74,7 +74,14 @@ def test_names_from_a_model_stay_text(command, tmp_path):
     write_model(tmp_path / "m.onnx", f'g (float["{name}"] x) => (float["{name}"] y) {{ y = Relu(x) }}')
     result = command("convert", "m.onnx", "--summary", "s.md")
     assert r"[red]<b>|@team\x1b[2J=1:8:32" in result.out
-    assert r"\[red\]\<b\>\|\@team" in (tmp_path / "s.md").read_text()
+    assert r"\[red\]\<b\>\|\@team\\x1b" in (tmp_path / "s.md").read_text()
+
+
+def test_a_name_cannot_give_a_ci_runner_commands_or_turn_text_around(command, tmp_path):
+    write_model(tmp_path / "m.onnx", RELU)
+    result = command("rewrite", "m.onnx", "-o", "o.onnx", "--summary", "s.md", "--rule", "a\x1b\u202e\n::error::b")
+    for text in (result.err, (tmp_path / "s.md").read_text()):
+        assert r"a\x1b\u202e\n::error::b" in text
 
 
 def test_the_report_holds_what_a_pipeline_and_a_deployment_need(command, tmp_path):
