@@ -15,7 +15,7 @@ from ..building.shapes import apply_shape_options, fed_inputs
 from ..comparison import Comparison, compare
 from ..definitions import Definitions, load_definitions
 from ..dtypes import bfloat16, float16, int8, is_float
-from ..errors import Unsupported
+from ..errors import InputError, Unsupported
 from ..graph import Model, Tensor
 from ..graph.evaluate import RunPlugin, evaluate, run_reference
 from ..host import gpu_architecture
@@ -40,6 +40,8 @@ _log = logging.getLogger(__name__)
 def verify_model(
     path: Path, options: Options, inputs: Path | None, tolerance: float | None, interpret: bool
 ) -> Verification:
+    if tolerance is not None and not tolerance >= 0:
+        raise InputError(f"--tolerance cannot be {tolerance}. Give a number from 0 up, such as 0.01.")
     with tempfile.TemporaryDirectory() as folder:
         # What is compared is the file that `rewrite` writes, read back.
         written = Path(folder, "converted.onnx")

@@ -125,3 +125,9 @@ def test_the_engine_agrees_and_is_timed_against_one_without_rules(model):
     engine = level(onnx2trtplug.verify(ROOT / f"models/{model}.onnx"), "engine")
     assert (engine.outputs, engine.differences) == (1, [])
     assert min(engine.milliseconds["with rules"], engine.milliseconds["without rules"]) > 0
+
+
+@pytest.mark.parametrize("tolerance", [-1, float("nan")])
+def test_a_tolerance_that_nothing_could_meet_is_refused(tolerance):
+    with pytest.raises(onnx2trtplug.InputError, match="--tolerance"):
+        onnx2trtplug.verify(LAYERNORM, tolerance=tolerance)
