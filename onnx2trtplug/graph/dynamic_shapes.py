@@ -66,7 +66,7 @@ class DynamicShapes:
         return [*self._broadcast(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:]]
 
     def _of_Expand(self, node: Node) -> PartialShape:
-        return self._broadcast(_shape(node), self._list(node, "shape"))
+        return self._broadcast(input_shape(node), self._list(node, "shape"))
 
     def _of_ConstantOfShape(self, node: Node) -> PartialShape:
         return list(self._list(node, "input"))
@@ -79,22 +79,22 @@ class DynamicShapes:
             return list(sizes)
         if setting(node, "coordinate_transformation_mode", self.opset) == "tf_crop_and_resize":
             return None
-        scales = zip(_shape(node), setting(node, "scales", self.opset).value.tolist(), strict=True)
+        scales = zip(input_shape(node), setting(node, "scales", self.opset).value.tolist(), strict=True)
         return [size * int(scale) if scale.is_integer() else None for size, scale in scales]
 
     def _of_TopK(self, node: Node) -> PartialShape:
-        shape = list(_shape(node))
+        shape = list(input_shape(node))
         (shape[setting(node, "axis", self.opset)],) = self._list(node, "K")
         return shape
 
     def _of_STFT(self, node: Node) -> PartialShape:
-        (batch, samples, *_), (step,) = _shape(node), self._list(node, "frame_step")
+        (batch, samples, *_), (step,) = input_shape(node), self._list(node, "frame_step")
         (length,) = self._list(node, "frame_length") or _shapes(node)[2]
         bins = length // 2 + 1 if setting(node, "onesided", self.opset) else length
         return [batch, (samples - length) // step + 1, bins, 2]
 
     def _of_Tile(self, node: Node) -> PartialShape:
-        return [size * count for size, count in zip(_shape(node), self._list(node, "repeats"), strict=True)]
+        return [size * count for size, count in zip(input_shape(node), self._list(node, "repeats"), strict=True)]
 
     def _of_Range(self, node: Node) -> PartialShape | None:
         def whole(bound: Tensor) -> Any:
@@ -105,7 +105,7 @@ class DynamicShapes:
         return [cdiv(_at_least_zero(limit - start), delta)] if delta > 0 else None
 
     def _of_Flatten(self, node: Node) -> PartialShape:
-        shape, axis = _shape(node), setting(node, "axis", self.opset)
+        shape, axis = input_shape(node), setting(node, "axis", self.opset)
         return [product(shape[:axis]), product(shape[axis:])]
 
     def _of_Concat(self, node: Node) -> PartialShape:
@@ -117,7 +117,7 @@ class DynamicShapes:
         return shape
 
     def _of_Pad(self, node: Node) -> PartialShape | None:
-        shape, pads = _shape(node), self._list(node, "pads")
+        shape, pads = input_shape(node), self._list(node, "pads")
         if setting(node, "axes", self.opset) is not None:
             return None
         return [size + pads[axis] + pads[axis + len(shape)] for axis, size in enumerate(shape)]
@@ -136,7 +136,7 @@ class DynamicShapes:
         return shape
 
     def _of_Slice(self, node: Node) -> PartialShape:
-        source = _shape(node)
+        source = input_shape(node)
         shape: list[Dim | None] = list(source)
         starts, ends, axes, steps = (self._list(node, name) for name in ("starts", "ends", "axes", "steps"))
         for axis, start, end, step in zip(
@@ -148,7 +148,7 @@ class DynamicShapes:
         return shape
 
 
-def _shape(node: Node) -> Shape:
+def input_shape(node: Node) -> Shape:
     assert node.inputs[0] is not None
     return node.inputs[0].spec.shape
 

@@ -18,6 +18,7 @@ import onnx
 from ..errors import Unsupported
 from ..sizes import Dim, Shape, Size, is_static
 from . import weights
+from .disputed_shapes import without_disputed
 from .dynamic_shapes import DynamicShapes, PartialShape
 from .folding import follow, is_few
 from .fused_shapes import fused_outputs
@@ -119,6 +120,9 @@ class Inference:
                     shape = [ours if theirs is None else theirs for theirs, ours in zip(first, shape, strict=True)]
                 for at in range(len(types) if node.op == "TopK" else 1):
                     types[at] = types[at]._replace(shape=shape)
+            for at, known in enumerate(types):
+                if known.shape:
+                    types[at] = known._replace(shape=without_disputed(node, known.shape, self.model.opset))
         return types
 
     def _ask_onnx(self, node: Node) -> list[_Type]:

@@ -111,3 +111,25 @@ def test_the_declared_sizes_of_a_custom_nodes_output_are_dropped_when_in_doubt(b
     graph.infer(model)
     shape = model.graph.outputs[0].shape
     assert (len(shape), shape[0] == 1) == (2, believed)
+
+
+@pytest.mark.parametrize(
+    ("call", "last_size"),
+    [
+        ("Resize(x, , disputed)", None),
+        ("Resize(x, , agreed)", 15),
+        ("MaxPool <kernel_shape = [3], strides = [4], pads = [1, 1], ceil_mode = 1> (x)", None),
+        ("MaxPool <kernel_shape = [3], strides = [2], ceil_mode = 1> (x)", 5),
+        ('ConvTranspose <auto_pad = "SAME_UPPER", strides = [2], output_padding = [1]> (x, w)', None),
+        ("ConvTranspose <strides = [2], output_padding = [1]> (x, w)", 21),
+        ("Range(zero, limit, tenth)", None),
+        ("Range(zero, limit, quarter)", 3),
+    ],
+)
+def test_a_size_on_which_runtimes_disagree_is_left_open(call, last_size):
+    model = graph.from_text(f"""g (float[1, 1, 10] x) => (float[] y)
+    <float[3] disputed = {{1, 1, 0.7}}, float[3] agreed = {{1, 1, 1.5}}, float[1, 1, 2] w = {{1, 2}},
+     float zero = {{0}}, float limit = {{0.6}}, float tenth = {{0.1}}, float quarter = {{0.25}}> {{ y = {call} }}""")
+    graph.infer(model)
+    size = model.graph.outputs[0].shape[-1]
+    assert (size if isinstance(size, int) else None) == last_size

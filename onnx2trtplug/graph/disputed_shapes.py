@@ -1,0 +1,69 @@
+"""Sizes on which ONNX's inference, ONNX Runtime and TensorRT disagree. They are left open, so that any of them fits."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from ..errors import Unsupported
+from ..sizes import cdiv
+from .dynamic_shapes import PartialShape, input_shape
+from .model import Node
+from .schemas import setting_value
+
+
+def without_disputed(node: Node, shape: PartialShape, opset: int) -> PartialShape:
+    """`shape` is what ONNX infers for the node's outputs."""
+    if not node.domain and (find := _DISPUTED.get(node.op)):
+        with suppress(Unsupported, TypeError, ValueError, IndexError, ZeroDivisionError):
+            axes = find(node, shape, opset)
+            return [None if axis in axes else size for axis, size in enumerate(shape)]
+    return shape
+
+
+def _scaled(node: Node, shape: PartialShape, opset: int) -> list[int]:
+    """10 x 0.7 is 7 in float32, and less than that if the float32 scale is first made a double."""
+    source, scales = input_shape(node), setting_value(node, "scales", opset) or ()
+    return [
+        axis % len(shape)
+        for axis, scale in zip(node.attributes.get("axes", range(len(shape))), scales, strict=False)
+        if isinstance(size := source[axis], int) and int(np.float32(size) * np.float32(scale)) != shape[axis]
+    ]
+
+
+def _pooled(node: Node, shape: PartialShape, opset: int) -> list[int]:
+    """Rounding up can add a window that starts in the padding, which only some keep."""
+    get, count = node.attributes.get, len(shape) - 2
+    disputed = []
+    for at, size in enumerate(input_shape(node)[2:] if get("ceil_mode") else ()):
+        stride, dilation = (get(name, [1] * count)[at] for name in ("strides", "dilations"))
+        before, after = get("pads", [0] * 2 * count)[at::count]
+        room = size + before + after - dilation * (node.attributes["kernel_shape"][at] - 1) - 1
+        if isinstance(size, int) and isinstance(room, int) and cdiv(room, stride) * stride >= size + before:
+            disputed.append(at + 2)
+    return disputed
+
+
+def _transposed(node: Node, shape: PartialShape, opset: int) -> list[int]:
+    """Only ONNX adds the output padding to a size that SAME has settled."""
+    is_same = node.attributes.get("auto_pad", "").startswith("SAME")
+    return [at + 2 for at, extra in enumerate(node.attributes.get("output_padding", ())) if extra and is_same]
+
+
+def _counted(node: Node, shape: PartialShape, opset: int) -> list[int]:
+    """Whether a fractional step reaches the limit is a matter of rounding."""
+    start, limit, delta = (np.ravel(setting_value(node, name, opset))[0] for name in ("start", "limit", "delta"))
+    steps = (limit - start) / delta
+    return [0] * bool(any(x % 1 for x in (start, limit, delta)) and np.isclose(steps, round(steps), 1e-6))
+
+
+_DISPUTED = {
+    "Resize": _scaled,
+    "Upsample": _scaled,
+    "MaxPool": _pooled,
+    "AveragePool": _pooled,
+    "LpPool": _pooled,
+    "ConvTranspose": _transposed,
+    "Range": _counted,
+}
