@@ -44,6 +44,7 @@ def showing_progress(quiet: bool, verbose: bool) -> Iterator[None]:
     """
     logger = logging.getLogger("onnx2trtplug")
     handler = _Progress(live=sys.stderr.isatty() and not verbose, every_step=verbose)
+    level = logger.level
     logger.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
     logger.addHandler(handler)
     try:
@@ -54,6 +55,7 @@ def showing_progress(quiet: bool, verbose: bool) -> Iterator[None]:
     finally:
         clear_progress()
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def clear_progress() -> None:
