@@ -45,8 +45,9 @@ def measure(function: Callable[..., Any], input_sets: Sequence[Sequence[Any]]) -
     call()
     if _waits(call):
         return Timing(_median(call, _REPLAYS), graphed=False)
-    recent.clear()  # so that the estimate holds no allocation
-    fitting = _REPLAY_MICROSECONDS / _median(call, 1)
+    # One stall, as for an allocation, would make the graph so short that its own launch showed in the time.
+    fitting = _REPLAY_MICROSECONDS / min(_median(lambda: function(*input_sets[0]), 1) for _ in range(3))
+    recent.clear()
     calls = int(max(1, min(fitting, _MOST_CALLS), min(4 * fitting, len(input_sets))))
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
@@ -70,7 +71,7 @@ def _waits(call: Callable[[], None]) -> bool:
     return False
 
 
-def _median(call: Callable[[], None], count: int) -> float:
+def _median(call: Callable[[], object], count: int) -> float:
     events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
     events[0].record()
     for event in events[1:]:
