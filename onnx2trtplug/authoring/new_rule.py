@@ -20,6 +20,7 @@ from ..graph.model import by_level
 from ..language import syntax
 from ..language.helpers import HELPERS
 from ..language.values import equal
+from ..rewriting.settings import refuse_flattening
 from ..sizes import substitute, symbols
 
 NODE_LIMIT = 200
@@ -44,6 +45,9 @@ class _Draft:
         self.model = model
         self.outputs = outputs
         self.nodes = _between(inputs, outputs)
+        for node in self.nodes:
+            refuse_flattening(node, model.opset)
+            _refuse_unwritable(node)
         self.names: dict[Tensor, str] = {}
         for tensors, word in ((inputs, "x"), (outputs, "y")):
             for tensor in tensors:
@@ -58,7 +62,6 @@ class _Draft:
             self._name(tensor, "weight" if tensor.constant else "sizes" if tensor.from_shapes else "other")
 
     def _name(self, tensor: Tensor, word: str) -> None:
-        word = word if word.isidentifier() and word.isascii() else "node"
         taken = {*self.names.values(), *HELPERS, *syntax.CONSTANTS, *keyword.kwlist}
         candidates = (f"{word}{number if number > 1 else ''}" for number in range(1, 2 * len(taken)))
         self.names.setdefault(tensor, next(candidate for candidate in candidates if candidate not in taken))
@@ -162,6 +165,17 @@ def _between(inputs: list[Tensor], outputs: list[Tensor]) -> list[Node]:
     return sorted(nodes, key=by_level)
 
 
+def _refuse_unwritable(node: Node) -> None:
+    """The model's own words become part of the rule's syntax, so they must be nothing but words."""
+    for word in (node.op, *filter(None, node.domain.split(".")), *node.attributes):
+        if not (word.isidentifier() and word.isascii()) or keyword.iskeyword(word):
+            raise Unsupported(f"{node.label} uses the name {word!r}, which a rule cannot spell")
+    for value in node.attributes.values():
+        texts = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
+        if not all(map(str.isprintable, texts)):
+            raise Unsupported(f"{node.label} has an attribute with characters that an example cannot hold")
+
+
 def _is_a_setting(tensor: Tensor) -> bool:
     """Several floats are more likely weights, which differ from layer to layer."""
     return not is_float(tensor.dtype) or tensor.spec.size in (0, 1)
@@ -185,7 +199,7 @@ def _literal(value: Any) -> str:
         return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, float):
         return str(np.float32(value)) if float(np.float32(value)) == value else repr(value)
-    return json.dumps(value) if isinstance(value, str) else str(value)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
 
 
 def _type_text(dtype: np.dtype, shape: Sequence[int]) -> str:

@@ -120,3 +120,15 @@ def test_the_list_says_which_rules_are_on_and_why_others_are_not(command):
 
 def test_the_schema_is_json(command):
     assert json.loads(command("rules", "schema").out)["required"] == ["rule"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "refusal"),
+    [({"mode": 'é "a": #'}, None), ({"a=1) | Relu(x, b": 1}, "cannot spell"), ({"mode": "a\nb"}, "cannot hold")],
+)
+def test_a_models_words_stay_text_in_a_draft(command, tmp_path, attributes, refusal):
+    model = onnx.parser.parse_model('<opset_import: ["": 18]> g (float[4] x) => (float[4] y) { y = my.Op(x) }')
+    model.graph.node[0].attribute.extend(onnx.helper.make_attribute(*item) for item in attributes.items())
+    onnx.save(model, tmp_path / "m.onnx")
+    result = command("rules", "new", "m.onnx", "--from", "x", "--to", "y", "-o", "r.yaml")
+    assert refusal in result.err if refusal else command("rules", "test", "r.yaml").status == 0
