@@ -12,7 +12,7 @@ import onnx
 from ..dtypes import bfloat16, float32
 from ..errors import Unsupported
 from ..sdk.registry import plugin_code
-from . import weights
+from . import schemas, weights
 from .model import PLUGIN_DOMAIN, Graph, Model, Node, Tensor
 from .save import Exporter, type_proto
 
@@ -21,6 +21,7 @@ RunPlugin = Callable[[Node, list[np.ndarray | None]], Sequence[np.ndarray]]
 
 _NEWEST_IR_VERSION = 10
 """Later versions only add element types, and ONNX Runtime refuses a version that is newer than itself."""
+_WIDELY_RUN_OPSET = 22
 
 
 class RunFailed(Unsupported):
@@ -80,6 +81,8 @@ def run_onnxruntime(model: Model, nodes: Iterable[Node], feeds: Values, outputs:
     graph.name = "graph"
     for node in nodes:
         exporter.node(node, graph.node.add())
+    if model.opset > _WIDELY_RUN_OPSET:
+        next(entry for entry in proto.opset_import if not entry.domain).version = _oldest_opset(graph, model.opset)
     arrays = {t.name: _widen(value) for t, value in feeds.items()}
     for tensor in feeds:
         array = arrays[tensor.name]
@@ -110,8 +113,15 @@ def run_onnxruntime(model: Model, nodes: Iterable[Node], feeds: Values, outputs:
     return [r.astype(bfloat16) if t.dtype == bfloat16 else r for t, r in zip(outputs, results, strict=True)]
 
 
-def _stored_value(tensor: Tensor) -> np.ndarray:
+def _oldest_opset(graph: onnx.GraphProto, opset: int) -> int:
+    """In which these nodes mean what they do in `opset`. ONNX Runtime refuses the newest opsets, whatever the nodes."""
+    known = [node.op_type for node in graph.node if not node.domain and schemas.schema(node.op_type, opset)]
+    versions = [onnx.defs.get_schema(op, min(opset, schemas.LATEST), "").since_version for op in known]
+    versions += [_oldest_opset(item.g, opset) for node in graph.node for item in node.attribute if item.HasField("g")]
+    return max([_WIDELY_RUN_OPSET, *versions]) if opset <= schemas.LATEST else opset
 
+
+def _stored_value(tensor: Tensor) -> np.ndarray:
     if isinstance(tensor.data, onnx.TensorProto):
         return weights.read(tensor.data)
     return tensor.value

@@ -192,7 +192,9 @@ def _trimmed(tensors: list[Tensor | None]) -> list[Tensor | None]:
 
 def _attribute(value: Any, kind: Any) -> Any:
     if kind == _Kind.TENSOR:
-        return value.value if isinstance(value, Tensor) else np.atleast_1d(value)
+        if isinstance(value, Tensor):
+            return value.value
+        return np.array(value, float32 if _holds_floats(value) else None, ndmin=1)
     if kind == _Kind.INT and isinstance(value, str) and value.upper() in onnx.TensorProto.DataType.keys():  # noqa: SIM118
         return onnx.TensorProto.DataType.Value(value.upper())  # to NumPy, "float" would be float64
     if isinstance(value, np.dtype) or (kind == _Kind.INT and isinstance(value, str)):

@@ -1,5 +1,6 @@
 """Rules as users write them: the check passes the right ones, stops the wrong ones, and no invalid node is written."""
 
+import onnx
 import pytest
 
 from onnx2trtplug.errors import CheckError
@@ -36,6 +37,12 @@ def softmax(axis, opset=11):
             id="a node of constants",
         ),
         pytest.param(model("y = Relu(x)"), "y: Relu(x)", 'y: Cast(Relu(x), to="float")', id="ONNX's name for a type"),
+        pytest.param(
+            model("y = Relu(x)", opset=onnx.defs.onnx_opset_version()), "y: Relu(x)", "y: Max(x, 0)", id="newest opset"
+        ),
+        pytest.param(
+            model("y = Sub(x, x)"), "y: Sub(x, x)", "y: ConstantOfShape(Shape(x), value=0.0)", id="a tensor attribute"
+        ),
         *(
             pytest.param(
                 model(f"a, b = Split <axis = 1{count}> (x) y = Mul(a, b)", outputs="float[N, 2] y", opset=opset),
