@@ -60,6 +60,11 @@ class Build:
         if ours:
             shutil.copy(RUNTIME_LIBRARY, self._beside_engine(RUNTIME_LIBRARY.name))
         record.warnings += self._warnings(model, profiles)
+        if len(ours) > lowering.nodes:
+            record.warnings.append(
+                "The model came with compiled plugin layers, which keep the targets, types and data file of the run "
+                "that wrote it. To change those, convert the original model."
+            )
         backend = self._tensorrt.backend
         record.engine = report.Engine(
             path=str(self._engine),

@@ -115,9 +115,10 @@ class Worker:
         for bounds in request.profiles:
             profile = self._builder.create_optimization_profile()
             for tensor in map(self._network.get_input, range(self._network.num_inputs)):
-                if tensor.name in bounds:
+                # The parser puts two underscores before the name of an input that is also an output.
+                if ranges := bounds.get(tensor.name) or bounds.get(tensor.name.removeprefix("__")):
                     assign = profile.set_shape_input if tensor.is_shape_tensor else profile.set_shape
-                    assign(tensor.name, *bounds[tensor.name])
+                    assign(tensor.name, *ranges)
             config.add_optimization_profile(profile)
         if request.targets:
             config.num_compute_capabilities = len(request.targets)

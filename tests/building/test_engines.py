@@ -56,7 +56,14 @@ def test_the_saved_onnx_file_builds_with_the_runtime_library_as_any_other_plugin
     assert [node.op_type for node in onnx.load(tmp_path / "lowered.onnx").graph.node] == ["Onnx2TrtPlug"]
     options = {"plugin": tmp_path / "libonnx2trtplug.so", "default_rules": False}
     assert convert(tmp_path / "lowered.onnx", **options).engine.plugin_layers == 1
-    assert convert(tmp_path / "lowered.onnx", default_rules=False).engine.libraries
+    report = convert(tmp_path / "lowered.onnx", default_rules=False)
+    assert report.engine.libraries
+    assert "keep the targets" in report.warnings[0]
+
+
+def test_a_dynamic_input_may_also_be_an_output(tmp_path):
+    model = write_model(tmp_path / "m.onnx", "g (float[n, 4] x) => (float[n, 4] x, float[n, 4] y) { y = Relu(x) }")
+    assert set(convert(model).engine.outputs) == {"x", "y"}
 
 
 def test_each_builder_setting_reaches_the_builder(tmp_path, caplog):
