@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, float32, int8, int32, int64, kernel, tl
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, float32, int8, int32, int64, kernel, known_divisor, tl
 
 from ._int8 import ROUNDER
 from ._layers import Layer, Packed, accumulate, activate, affine, linear, rounded, zero_sums
@@ -13,7 +13,7 @@ from ._layers import Layer, Packed, accumulate, activate, affine, linear, rounde
 NARROW = 64
 """The channels inside a block, to which fewer are padded."""
 ROUNDER_BITS = np.float32(ROUNDER).view(np.int32)
-REGISTERS = None
+EARLY = True
 
 
 @kernel
@@ -105,6 +105,9 @@ def bottleneck(
     dtype: tl.constexpr = x.dtype.element_ty
     image, pixel = locate(area, PIXELS, INDEX, BACKWARDS)
     narrow = tl.arange(0, NARROW)
+    is_fetched: tl.constexpr = br1 is None and STEP == WIDE and EARLY
+    if is_fetched:  # now, so that the 3x3 convolution hides the wait
+        skip = load_pixels(x, image, pixel, tl.arange(0, STEP), area, X)
     if br2b is None:
         inner = load_pixels(u, image, pixel, narrow, area, U)
     else:
@@ -126,7 +129,7 @@ def bottleneck(
             products = accumulate(products, outer, br1[0], channel, NARROW, FLIP)
         values = affine(accumulate(products, inner, br2c[0], channel, NARROW, FLIP), br2c, channel)
         if br1 is None:
-            values += widen(load_pixels(x, image, pixel, channel, area, X)) * SKIP_SCALE
+            values += widen(skip if is_fetched else load_pixels(x, image, pixel, channel, area, X)) * SKIP_SCALE
         elif dtype == tl.int8:
             values += (rounded(linear(outer, br1, channel, FLIP), -128) - ROUNDER) * SKIP_SCALE
         values = activate(values, dtype)
@@ -172,18 +175,20 @@ class Tile(NamedTuple):
     flip: bool = False
 
 
-def tiles(run: Launcher, dtype: np.dtype, pixels: Dim, block: Block, is_last: bool) -> list[tuple[Dim, Tile]]:
+def tiles(run: Launcher, dtype: np.dtype, batch: Dim, area: Dim, block: Block, is_last: bool) -> list[tuple[Dim, Tile]]:
     """Each tile with the condition under which it is used. A few pixels are spread over more programs."""
     if dtype == float32:
         return [(1, Tile(64, 32, 4, 2, 1))]
     if dtype == int8:  # flipping pays where both x and y are NCHW
         many = Tile(64, 64, 4, 4, 3 if block.br2b else 2, flip=not block.br2a)
+    elif block.br2b and not block.br2a and known_divisor(area) % 8:  # x is read one element at a time
+        many = Tile(128, 32, 4, 3, 1)
     else:
         many = Tile(64, 64, 4, 3, 4 if is_last else 2) if block.br2b else Tile(128, 64, 4, 2, 2, flip=True)
     if run.shared_memory < 160 * 1024:
         return [(1, many)]
     few = Tile(32, 256, 4, 4, 1, flip=not block.br2b) if is_last else Tile(32, 128, 4, 5, 2)
-    return [(pixels <= 4096, few), (pixels > 4096, many)]
+    return [(batch * area <= 4096, few), (batch * area > 4096, many)]
 
 
 def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer: Buffer) -> None:
@@ -209,12 +214,12 @@ def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer
         br2c = replace(block.br2c, bias=block.br2c.bias + block.br1.bias) if block.br1 and dtype != int8 else block.br2c
         next_br2a = pack(following.br2a if following else None, NARROW, wide)
         layers = pack(block.br1, wide), pack(block.br2b, NARROW), pack(br2c, wide), next_br2a
-        for condition, tile in tiles(run, dtype, batch * area, block, following is None):
+        for condition, tile in tiles(run, dtype, batch, area, block, following is None):
             run(
                 bottleneck, batch * cdiv(area, tile.pixels), x.buffer, u.buffer, y.buffer, next_u.buffer, *layers,
                 area, width, SKIP_SCALE=block.skip_scale, WIDE=wide, X=x.form, U=u.form, Y=y.form, INDEX=index,
                 PIXELS=tile.pixels, STEP=tile.step, STAGES=tile.wide_stages, FLIP=tile.flip,
                 BACKWARDS=position % 2 == 0,  # so that it starts with what the launch before it left in the L2 cache
-                num_warps=tile.warps, num_stages=tile.stages, when=condition, max_registers=REGISTERS,
+                num_warps=tile.warps, num_stages=tile.stages, when=condition,
             )  # fmt: skip
         x, u = y, next_u

@@ -1,10 +1,11 @@
 """Chooses how a matrix product is cut into tiles, from its sizes and with no GPU to time it on."""
 
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx2trtplug.sdk import Dim, Launcher, float32
+from onnx2trtplug.sdk import Dim, Launcher, cdiv, float32, minimum
 
 
 class Tile(NamedTuple):
@@ -22,8 +23,8 @@ class Cost(NamedTuple):
     """Nanoseconds on an H100: for each element of K in a tile, for each tile, and for the launch."""
 
     depth: float
-    tile: float
-    launch: float
+    tile: int
+    launch: int
 
 
 COSTS_16_BITS = {
@@ -44,7 +45,8 @@ COSTS_32_BITS = {
 }
 PROCESSORS = {80: 108, 90: 132, 100: 148, 103: 148}
 """The multiprocessors of the best-known GPU of an architecture; the others vary around 80."""
-ROW_COUNTS = [16 << power for power in range(13)]
+NEVER = 10**15
+ROW_COUNTS = [count << power for power in range(13) for count in (16, 24)]
 """What a dynamic number of rows is planned for."""
 
 
@@ -57,37 +59,47 @@ def fitted(run: Launcher, tile: Tile, k: int, itemsize: int) -> Tile:
     return tile._replace(stages=min(tile.stages, useful, run.shared_memory // stage))
 
 
-def estimates(run: Launcher, dtype: np.dtype, rows: np.ndarray, n: int, k: int) -> dict[Tile, np.ndarray]:
-    """For each tile that the targets can run, its time for each number of `rows`."""
+def most_split_rows(splits: int, n: int) -> int:
+    """Cutting K is for small results, which also bounds the workspace."""
+    return min(2**22 // (splits * n), 4096)
+
+
+def estimates(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> dict[Tile, Dim]:
+    """The time of each tile that the targets can run."""
     processors = max(PROCESSORS.get(target, 80) for target in run.targets)
     times = {}
     for tile, cost in (COSTS_32_BITS if dtype == float32 else COSTS_16_BITS).items():
         if tile.persistent and run.targets != (90,):
             continue
         for splits in [1] + [count for count in (2, 4, 8, 16, 32) if k >= 128 * count and not tile.persistent]:
-            waves = np.ceil(np.ceil(rows / tile.rows) * -(-n // tile.columns) * splits / processors)
-            waves += dtype == float32  # these tiles reach their rate only with several on each multiprocessor
-            adding = (1700 + splits * rows * (n / 250)) * (splits > 1)
-            time = waves * (k / splits * cost.depth + cost.tile) + cost.launch + adding
+            waves = cdiv(cdiv(rows, tile.rows) * cdiv(n, tile.columns) * splits, processors)
+            waves += int(dtype == float32)  # these tiles reach their rate only with several on each multiprocessor
+            time = waves * round(k / splits * cost.depth + cost.tile) + cost.launch
+            if splits > 1:
+                time += 1700 + splits * rows * n // 250 + (rows > most_split_rows(splits, n)) * NEVER
             times[fitted(run, tile._replace(splits=splits), k, dtype.itemsize)] = time
     return times
 
 
-def tiles(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> list[tuple[Dim, Tile]]:
-    """Each tile with the condition under which it is used.
+def few_tiles(table: list[dict[Tile, Any]]) -> list[Tile]:
+    """Few tiles, as each is a compile, among which one is near the best in each of the estimates."""
+    best = [min(times.values()) for times in table]
+    unserved = [(times, least + min(0.08 * least, 3000)) for times, least in zip(table, best, strict=True)]
+    chosen = []
+    while unserved:
+        margins = {
+            tile: [limit - times[tile] for times, limit in unserved if times[tile] <= limit] for tile in table[0]
+        }
+        chosen.append(max((len(served), sum(served), tile) for tile, served in margins.items())[2])
+        unserved = [(times, limit) for times, limit in unserved if times[chosen[-1]] > limit]
+    return chosen
 
-    Each is a compile, so with dynamic rows a tile serves on through their doublings for as long as it is near the best.
-    """
+
+def tiles(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> list[tuple[Dim, Tile]]:
+    """Each tile with the condition under which it is used. For dynamic rows, the engine compares their estimates."""
     counts = [rows] if isinstance(rows, int) else ROW_COUNTS
-    times = estimates(run, dtype, np.array(counts), n, k)
-    best = np.min(list(times.values()), 0)
-    near_best = best + np.minimum(0.08 * best, 3000)
-    found, start = [], 0
-    while start < len(counts):
-        reach = {tile: start + int(np.cumprod(time[start:] <= near_best[start:]).sum()) for tile, time in times.items()}
-        end = max(reach.values())
-        _, tile = min((times[tile][start], tile) for tile in reach if reach[tile] == end)
-        above, below = rows > counts[start - 1] if start else 1, rows <= counts[end - 1] if end < len(counts) else 1
-        found.append((above * below, tile))
-        start = end
-    return found
+    chosen = few_tiles([estimates(run, dtype, count, n, k) for count in counts])
+    times = estimates(run, dtype, rows, n, k)
+    ranks = [times[tile] * len(chosen) + index for index, tile in enumerate(chosen)]  # no two are equal
+    least = reduce(minimum, ranks)
+    return [(rank <= least, tile) for rank, tile in zip(ranks, chosen, strict=True)]

@@ -54,7 +54,9 @@ def fused_layers(
 ) -> None:
     """`middle` sums over its DEPTH inputs STEP at a time, so the `front` layer's wide result is never whole."""
     dtype: tl.constexpr = x.dtype.element_ty
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    top = tl.program_id(0).to(tl.int64) * ROWS
+    x, y, rows = x + top * INPUTS, y + top * OUTPUTS, tl.minimum(rows - top, ROWS).to(tl.int32)
+    row = tl.arange(0, ROWS)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     if front is not None:
         features = load_rows(x, row, tl.arange(0, FRONT_DEPTH), rows, INPUTS)

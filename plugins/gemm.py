@@ -22,7 +22,7 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
-from ._gemm_tiles import tiles
+from ._gemm_tiles import most_split_rows, tiles
 
 GROUP = 8
 """Tiles are taken in bands of this many tile rows, so that those in flight share their operands in the L2 cache."""
@@ -224,7 +224,7 @@ class Gemm(Plugin):
                 continue
             share = cdiv(pitch, tile.step * tile.splits) * tile.step
             splits = cdiv(pitch, share)
-            sums = y if splits == 1 else run.workspace(float32, splits, rows * condition, n)
+            sums = y if splits == 1 else run.workspace(float32, splits, minimum(rows, most_split_rows(splits, n)), n)
             run(
                 gemm, (count, splits), x, weight, sums, rows, PRECISION=precision(run, x.dtype), SHARE=share, **settings
             )
