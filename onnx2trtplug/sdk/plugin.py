@@ -103,7 +103,10 @@ class Plugin(BaseModel):
 
     def output_specs(self, inputs: Sequence[Spec | None]) -> list[Spec]:
         specs = self.outputs(*inputs)
-        return [specs] if isinstance(specs, Spec) else list(specs)
+        listed = [specs] if isinstance(specs, Spec) else list(specs or ())
+        if not listed or not all(isinstance(spec, Spec) for spec in listed):
+            raise TypeError(f"`outputs` must return a Spec(dtype, shape) for each output, not {specs!r}")
+        return listed
 
     def reference_outputs(self, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray]:
         """The results of `reference`, rounded to the types that `outputs` declares."""
@@ -111,6 +114,8 @@ class Plugin(BaseModel):
         with np.errstate(all="ignore"):
             results = self.reference(*inputs)
             arrays = results if isinstance(results, list | tuple) else [results]
+            if len(arrays) != len(specs):
+                raise ValueError(f"`reference` returns {len(arrays)} arrays, and `outputs` {len(specs)} Specs")
             return [np.asarray(array).astype(spec.dtype, copy=False) for array, spec in zip(arrays, specs, strict=True)]
 
 

@@ -61,12 +61,18 @@ class Registry:
             module = _import(file)
             for member in vars(module).values():
                 if isinstance(member, type) and issubclass(member, Plugin):
-                    if member.__module__ == module.__name__ and hasattr(member, "name"):
+                    is_named = hasattr(member, "name") or "name" in member.model_fields
+                    if member.__module__ == module.__name__ and is_named:
                         self._add(member, file)
                 elif callable(member) and getattr(member, "is_rule_helper", False) is True:
                     self.helpers[member.__name__] = member
 
     def _add(self, plugin: type[Plugin], file: Path) -> None:
+        if not all(isinstance(getattr(plugin, text, None), str) for text in ("name", "version")):
+            raise InputError(
+                f"{file}: the name and version of {plugin.__name__} must be text with no annotation. "
+                f'Write name = "{plugin.__name__}" and version = "1".'
+            )
         if missing := [method for method in _REQUIRED_METHODS if not hasattr(plugin, method)]:
             raise InputError(f"{file}: the plugin {plugin.name} needs the method {' and '.join(missing)}.")
         self.plugins[plugin.name, plugin.version] = plugin
@@ -96,7 +102,7 @@ def _import(file: Path) -> ModuleType:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise InputError(f"The plugin file failed to load: {describe_failure(error, file.resolve())}") from error
     return sys.modules[name]
