@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Launcher, cdiv, kernel, known_divisor, product, tl
-
-BYTES, WARPS, ODD, SHARE = 4096, 4, 512, 0
+from onnx2trtplug.sdk import Buffer, Launcher, cdiv, kernel, product, tl
 
 
 @kernel
@@ -69,25 +67,11 @@ def gather_rows(
 
 def launch_gather_rows(run: Launcher, table: Buffer, ids: Buffer, y: Buffer) -> None:
     """Store `table[ids]`, with zeros for an index that is out of range."""
-    width = product(table.shape[1:])
-    block, shared_ids = BYTES // y.dtype.itemsize, 0
-    if known_divisor(width) * y.dtype.itemsize % 16:  # rows cannot be read in vectors
-        block = ODD
-        if SHARE and isinstance(width, int) and width >= 8:
-            shared_ids = 1 << (block // width + 1).bit_length()
-    run(
-        gather_rows,
-        cdiv(y.size, block),
-        table,
-        ids,
-        y,
-        ids.size,
-        table.shape[0],
-        width,
-        block,
-        shared_ids,
-        num_warps=WARPS,
-    )
+    width, block = product(table.shape[1:]), 4096 // y.dtype.itemsize
+    shared_ids = 0
+    if isinstance(width, int) and width >= 8 and width * y.dtype.itemsize % 16:  # rows are not read in vectors
+        shared_ids = 1 << (block // width + 1).bit_length()
+    run(gather_rows, cdiv(y.size, block), table, ids, y, ids.size, table.shape[0], width, block, shared_ids)
 
 
 def rows_at(table: np.ndarray, ids: np.ndarray) -> np.ndarray:

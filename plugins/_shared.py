@@ -1,5 +1,8 @@
 """Shared memory that a kernel addresses itself, which Triton's language does not offer.
 
+Left to Triton, the layout of a block that is read in several orders depends on heuristics that change from release to
+release. A block that is loaded here has its last axis across the threads.
+
 The caller keeps accesses in bounds, and puts `tl.debug_barrier()` between a store and another thread's load.
 """
 

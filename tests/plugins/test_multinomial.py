@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import torch
 
+from onnx2trtplug.host import cuda, gpu_architecture, lowered_layer
 from onnx2trtplug.sdk import bfloat16, float16, float32
+from tests.runtime.test_host import Call
 from tests.support.indexing import assert_equal, integers, kernel_and_reference, normal, tensor
-from tests.support.kernels import plugin_class
+from tests.support.kernels import compile_plugin, plugin_class
 
 Random = plugin_class("RandomPlugin")
 
@@ -87,19 +89,15 @@ def test_no_rows(run_plugin):
 
 @pytest.mark.gpu
 def test_each_replay_of_a_cuda_graph_draws_anew():
-    from benchmarks.kernels.calls import lowered_call
-    from onnx2trtplug.host import gpu_architecture
-    from tests.support.kernels import compile_plugin
-
-    x = torch.ones(64, 9, device="cuda")
-    draw = lowered_call(compile_plugin(Random(), x.cpu().numpy(), targets=[gpu_architecture()]))
-    draw(x)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        index, _ = draw(x)
-    seen = set()
-    for _ in range(5):
-        graph.replay()
-        seen.add(tuple(index.tolist()))
+    x, seen = np.ones((64, 9), float32), set()
+    lowered = compile_plugin(Random(), x, targets=[gpu_architecture()])
+    with cuda.Resources() as resources:
+        call = Call(resources, lowered, lowered_layer(lowered), [x])
+        with resources.capture(call.stream) as replay:
+            call.enqueue()
+        for _ in range(5):
+            replay()
+            seen.add(call.results()[0].tobytes())
     assert len(seen) == 5
 
 
