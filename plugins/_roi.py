@@ -23,8 +23,8 @@ from ._shapes import require_same, tile_length, work_share
 TAPS = 4
 CACHE_LINE = 128
 PACKED_PIXELS = 128
-LAUNCH_COST = 500_000
-"""The elements that could be packed in the time that it takes to launch a kernel."""
+LAUNCH_COST = 2_000_000
+"""The bytes that could be packed in the time that it takes to launch a kernel."""
 LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -164,39 +164,47 @@ def write(planes: Any, bins: Any, first: tl.tensor, values: tl.tensor, TILE: tl.
 
 
 def launch_pooling(
-    run: Launcher, pool: Any, rois: Buffer, maps: Sequence[Buffer], levels: Levels, *arguments: Any, worth: float
+    run: Launcher, pool: Any, rois: Buffer, maps: Sequence[Buffer], levels: Levels, *arguments: Any, worth: int
 ) -> None:
-    """The maps are packed if they have fewer than `worth` elements for each of the output."""
+    """The maps are packed if they have fewer than `worth` bytes for each element of the output."""
     (y,) = run.outputs
     boxes, channels, height, width = y.shape
     assert isinstance(height, int) and isinstance(width, int)
     batch, heights, widths = maps[0].shape[0], [x.shape[2] for x in maps], [x.shape[3] for x in maps]
+    pixels = sum(x.shape[2] * x.shape[3] for x in maps)
+    run.require(pixels < 2**31, "one channel of the maps must have fewer than 2**31 pixels")
     require_same(run, rois.shape[1:], [5], "rois must have 5 columns")
     for x in maps[1:]:
         require_same(run, x.shape[:2], (batch, channels), "the maps must agree in batch size and channels")
 
-    def tile_of(rows: int, together: int, taps: int) -> Tile:
-        rows, columns = tile_length(height, rows), tile_length(width, 8)
+    rows, columns = tile_length(height, 2), tile_length(width, 8)
+    parts = boxes * cdiv(height, rows) * cdiv(width, columns)
+
+    def tile_of(together: int, taps: int) -> Tile:
         return Tile(height, width, rows, columns, together, taps, known_divisor(channels) % together != 0)
 
-    def launch(sources: Sequence[Buffer], tile: Tile, most_steps: int, lanes: int, when: Dim) -> None:
-        parts = boxes * cdiv(height, tile.rows) * cdiv(width, tile.columns)
-        share = tile.channels * work_share(parts * cdiv(channels, tile.channels), 4000, least=1, most=most_steps)
-        sizes, tensors = (boxes, batch, channels, share, heights, widths), (rois, tuple(sources), y)
-        warps = max(tile.rows * tile.columns * lanes // 32, 1)
-        run(pool, parts * cdiv(channels, share), tensors, sizes, levels, tile, *arguments, when=when, num_warps=warps)
+    def launch(sources: Sequence[Buffer], tile: Tile, share: Dim, threads_to_a_bin: int, **options: Any) -> None:
+        # Given a constant share, the compiler would hold a pyramid's every address in a register.
+        given = run.variable(share) if tile.taps > 1 and len(maps) > 1 else share
+        tensors, sizes = (rois, tuple(sources), y), (boxes, batch, channels, given, heights, widths)
+        warps = max(rows * columns * threads_to_a_bin // 32, 1)
+        run(pool, parts * cdiv(channels, share), tensors, sizes, levels, tile, *arguments, num_warps=warps, **options)
 
-    areas = [rows * columns for rows, columns in zip(heights, widths, strict=True)]
-    run.require(sum(areas) < 2**31, "one channel of the maps must have fewer than 2**31 pixels")
-    packs = 2 * (batch * channels * sum(areas) + LAUNCH_COST) < y.size * int(2 * worth) if worth else 0
-    launch(maps, tile_of(4, 8, TAPS), 2, TAPS, when=1 - packs)
+    packs = batch * channels * pixels * y.dtype.itemsize + LAUNCH_COST < y.size * worth if worth else 0
+    share = 8 * work_share(parts * cdiv(channels, 8), 4000, least=1, most=4)
+    registers = 80 if y.dtype.itemsize == 4 else None  # room for all of a step's loads at once
+    launch(maps, tile_of(8, TAPS), share, TAPS, when=1 - packs, max_registers=registers)
     if packs != 0:
-        tile = tile_of(2, CACHE_LINE // y.dtype.itemsize, 1)
-        groups = batch * cdiv(channels, tile.channels)
-        copies = [run.workspace(y.dtype, groups, area, tile.channels) for area in areas]
-        for x, copy, area in zip(maps, copies, areas, strict=True):
-            run(pack, groups * cdiv(area, PACKED_PIXELS), x, copy, channels, area, tile, when=packs, num_warps=8)
-        launch(copies, tile, 1, CACHE_LINE // 16, when=packs)
+        tile = tile_of(CACHE_LINE // y.dtype.itemsize, 1)
+        launch([_packed(run, x, tile, packs) for x in maps], tile, tile.channels, CACHE_LINE // 16, when=packs)
+
+
+def _packed(run: Launcher, x: Buffer, tile: Tile, when: Dim) -> Buffer:
+    batch, channels, height, width = x.shape
+    groups, area = batch * cdiv(channels, tile.channels), height * width
+    packed = run.workspace(x.dtype, groups, area, tile.channels)
+    run(pack, groups * cdiv(area, PACKED_PIXELS), x, packed, channels, area, tile, when=when, num_warps=8)
+    return packed
 
 
 def placed_boxes(rois: np.ndarray, maps: Sequence[np.ndarray], levels: Levels) -> Iterator[tuple[Any, ...]]:

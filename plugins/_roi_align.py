@@ -25,9 +25,9 @@ class Sampling:
     gamma: float = 0.0
 
     @property
-    def worth(self) -> float:
+    def worth(self) -> int:
         """For `launch_pooling`: the more samples, the sooner packing pays. A maximum needs its sides in two lanes."""
-        return 0 if self.largest else 1.5 if self.ratio in (1, 2) else 4
+        return 0 if self.largest else 5 if self.ratio in (1, 2) else 10
 
 
 @kernel

@@ -4,19 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trtplug.sdk import (
-    FLOATS,
-    Buffer,
-    Dim,
-    Field,
-    Launcher,
-    Plugin,
-    Spec,
-    cdiv,
-    kernel,
-    require,
-    tl,
-)
+from onnx2trtplug.sdk import FLOATS, Buffer, Dim, Field, Launcher, Plugin, Spec, cdiv, kernel, require, tl
 
 from ._gather import prefetch
 from ._shapes import differ, require_same, work_share
@@ -26,11 +14,10 @@ LARGEST_SHARE = 32
 
 
 @kernel
-def load_window(plane: tl.tensor, lines: Any, inside: Any, SIDE: tl.constexpr, EARLY: tl.constexpr) -> Any:
+def load_window(plane: tl.tensor, lines: Any, inside: Any, SIDE: tl.constexpr) -> Any:
     window = ()  # type: Any
     for tap in tl.static_range(SIDE * SIDE):
-        value = tl.load(plane + lines[tap // SIDE] + tap % SIDE, inside[tap % SIDE], 0.0)
-        window += (value.to(tl.float32) if EARLY else value,)
+        window += (tl.load(plane + lines[tap // SIDE] + tap % SIDE, inside[tap % SIDE], 0.0).to(tl.float32),)
     return window
 
 
@@ -48,7 +35,6 @@ def reassemble(
     GROUPS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    EARLY: tl.constexpr,
 ) -> None:
     """A thread makes a patch of ROWS x COLUMNS outputs that share a window of `x`, for a share of a group's channels.
 
@@ -93,14 +79,14 @@ def reassemble(
 
     y += (image * channels + first) * area + outputs
     if count > 0:
-        coming = load_window(x, lines, inside, SIDE, EARLY)
+        coming = load_window(x, lines, inside, SIDE)
         for channel in range(count):
             x += tl.where(channel + 1 < count, plane, 0)
-            window, coming = coming, load_window(x, lines, inside, SIDE, EARLY)
+            window, coming = coming, load_window(x, lines, inside, SIDE)
             for line in tl.static_range(ROWS):
                 total = tl.zeros((BLOCK, COLUMNS), tl.float32)
                 for tap in tl.static_range(SIDE * SIDE):
-                    total += window[tap].to(tl.float32) * weights[tap * ROWS + line]
+                    total += window[tap] * weights[tap * ROWS + line]
                 tl.store(y + line * width * SCALE, total, exists)
             y += area
 
@@ -142,18 +128,9 @@ class Carafe(Plugin):
         rows = columns if side <= 5 else 1
         blocks, group_size = batch * groups * cdiv(area // (rows * columns), BLOCK), cdiv(channels, groups)
         share = work_share(blocks * group_size, 800, least=2, most=LARGEST_SHARE)
-        sizes, tile = (channels, height, width, share), (side, scale, groups, rows, columns, 0)
-        # Three blocks fit a multiprocessor at 168 registers, and only two at 169.
-        run(
-            reassemble,
-            blocks * cdiv(group_size, share),
-            x,
-            masks,
-            y,
-            *sizes,
-            *tile,
-            max_registers=168 if side == 5 else None,
-        )
+        sizes, tile = (channels, height, width, share), (side, scale, groups, rows, columns)
+        registers = 168 if side == 5 else None  # three blocks then fit a multiprocessor, and at 169 only two
+        run(reassemble, blocks * cdiv(group_size, share), x, masks, y, *sizes, *tile, max_registers=registers)
 
     def reference(self, x: np.ndarray, masks: np.ndarray) -> np.ndarray:
         side, scale = self.up_kernel, self.scale_factor

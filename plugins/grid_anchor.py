@@ -63,7 +63,7 @@ class GridAnchor(Plugin):
     def launch(self, run: Launcher, *inputs: Buffer) -> None:
         anchors, _, width = self._read(inputs)
         anchors = anchors if isinstance(anchors, Buffer) else run.constant(anchors)
-        (y,), block = run.outputs, 512
+        (y,), block = run.outputs, 256
         run.require(y.shape[0] < 2**31, "there must be fewer than 2**31 anchors")
         sizes = (y.shape[0], divisor_of(anchors.shape[0]), divisor_of(width))
         run(shift_anchors, cdiv(y.shape[0], block), anchors, y, *sizes, self.stride, block)

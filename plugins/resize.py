@@ -151,45 +151,23 @@ class Resize(Plugin):
         return Spec(x.dtype, (*x.shape[:-2], *self._size(x, like)))
 
     def launch(self, run: Launcher, x: Buffer, like: Buffer | None = None) -> None:
-        planes, (rows, columns) = product(x.shape[:-2]), self._size(x, like)
-        run.require((x.size > 0) | (planes * rows * columns < 1), "x has no pixels to interpolate")
-        (y,), sizes = run.outputs, (planes, *x.shape[-2:], rows)
+        (y,), planes, (rows, columns) = run.outputs, product(x.shape[:-2]), self._size(x, like)
+        run.require((x.size > 0) | (y.size < 1), "x has no pixels to interpolate")
         run.require(rows * columns < 2**31, "one plane of the output must have fewer than 2**31 pixels")
-        walks = (rows > x.shape[-2]) & (y.size > SMALL)
+        walks, sizes = (rows > x.shape[-2]) & (y.size > SMALL), (planes, *x.shape[-2:], rows)
 
-        together, block = 2, 256
-        groups, ragged = cdiv(planes, together), known_divisor(planes) % together != 0
-        grid = (cdiv(rows * columns, block), minimum(groups, GRID_LIMIT), cdiv(groups, GRID_LIMIT))
-        run(
-            resize_pixels,
-            grid,
-            x,
-            y,
-            (*sizes, divisor_of(columns)),
-            self.align_corners,
-            together,
-            block,
-            ragged,
-            when=1 - walks,
-        )
+        def tile(together: int, block: int) -> tuple[Any, ...]:
+            return self.align_corners, together, block, known_divisor(planes) % together != 0
 
-        block, warps = max(tile_length(columns, 256), 32), 1
-        together = 256 // block * 1
-        strips, ragged = cdiv(planes, together) * cdiv(columns, block), known_divisor(planes) % together != 0
-        share = work_share(strips * rows, 2000, least=2, most=16)
-        run(
-            resize_strips,
-            strips * cdiv(rows, share),
-            x,
-            y,
-            (*sizes, columns, share),
-            self.align_corners,
-            together,
-            block,
-            ragged,
-            when=walks,
-            num_warps=warps,
-        )
+        groups = cdiv(planes, 4)
+        grid = (cdiv(rows * columns, 128), minimum(groups, GRID_LIMIT), cdiv(groups, GRID_LIMIT))
+        run(resize_pixels, grid, x, y, (*sizes, divisor_of(columns)), *tile(4, 128), when=1 - walks)
+
+        block = max(tile_length(columns, 256), 32)
+        strips = cdiv(planes, 512 // block) * cdiv(columns, block)
+        share = work_share(strips * rows, 1000, least=2, most=8)
+        arguments = (x, y, (*sizes, columns, share), *tile(512 // block, block))
+        run(resize_strips, strips * cdiv(rows, share), *arguments, when=walks, num_warps=2)
 
     def reference(self, x: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
         for axis, resized in zip((-2, -1), self._size(x, like), strict=True):

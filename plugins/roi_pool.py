@@ -38,9 +38,7 @@ def bin_edges(
 
 
 @kernel
-def pool_boxes(
-    tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, ROUNDED: tl.constexpr, DEPTH: tl.constexpr
-) -> None:
+def pool_boxes(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, ROUNDED: tl.constexpr) -> None:
     roi, planes, bins = locate(tensors, sizes, LEVELS, TILE)
     _, left, top, right, bottom, scale = roi
     _, channels, height, width, readable = planes
@@ -57,8 +55,8 @@ def pool_boxes(
         for shift in range(0, widest, TILE.taps):
             # To read a pixel twice changes no maximum, and costs less than a mask.
             side = tl.where(filled, tl.minimum(west + shift + lane, east - 1), 0)
-            for line in range(0, tallest, DEPTH):
-                for below in tl.static_range(DEPTH):
+            for line in range(0, tallest, 2):
+                for below in tl.static_range(2):
                     at = tl.maximum(tl.minimum(north + line + below, south - 1), 0)
                     result = tl.maximum(result, read(planes, first, at, side, None, TILE))
         write(planes, bins, first, fold_taps(tl.where(filled, result, 0.0), True, TILE), TILE)
@@ -83,7 +81,7 @@ class RoiPool(PyramidPooling):
     )
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
-        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, 2, worth=4)
+        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, worth=10)
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
         result = np.zeros((len(rois), maps[0].shape[1], *self.out_size), np.float32)

@@ -18,6 +18,7 @@ from onnx2trtplug.sdk import (
     cdiv,
     helper,
     int8,
+    is_static,
     kernel,
     known_divisor,
     maximum,
@@ -121,8 +122,8 @@ def unfold(
 class Unfold(Plugin):
     """Copies every sliding window of an image into a column, as `torch.nn.Unfold` does.
 
-    Input: `x` [N, C, H, W], of any float or integer type. Output: [N, C*kh*kw, Ho*Wo], of the same type, where
-    `Ho = (H + 2*ph - dh*(kh - 1) - 1) // sh + 1`, and Wo likewise.
+    Input: `x` [N, C, H, W], float32, float16, bfloat16, int8, int32 or int64. Output: [N, C*kh*kw, Ho*Wo], of the same
+    type, where `Ho = (H + 2*ph - dh*(kh - 1) - 1) // sh + 1`, and Wo likewise.
 
     `y[n, (c*kh + i)*kw + j, a*Wo + b]` is `x[n, c, a*sh - ph + i*dh, b*sw - pw + j*dw]`, or 0 outside the image.
     """
@@ -162,32 +163,17 @@ class Unfold(Plugin):
 
     def _launch(self, run: Launcher, x: Buffer, length: int, wide: bool, when: Dim) -> None:
         (y,), (batch, channels, height, width), (down, across) = run.outputs, x.shape, self._windows(x.shape)
-        block, most_steps = 1024 if length == 1 else 256, 8 if length == 1 else 4
-        steps = work_share(y.size // (block * length), 1000, least=1, most=most_steps)
+        is_small = is_static(y.size) and y.size < 2**20
+        block, programs = (1024, 4000) if length == 1 else (128 if is_small else 256, 500)
+        steps = work_share(y.size // (block * length), programs, least=1, most=8)
         together = 16 // x.dtype.itemsize  # so that every step is aligned like the first
         planes = cdiv(batch * channels, together * steps) * together
         period = (planes * product(self.kernel_size) * down * across, planes * height * width)
         divisors = [(size,) if wide else divisor_of(size) for size in (down, across)]
-        window, spans = (
-            Window(self.kernel_size, self.dilation, self.padding, self.stride),
-            known_divisor(across) % length != 0,
-        )
-        programs = cdiv(minimum(y.size, period[0]), block * length)
-        run(
-            unfold,
-            programs,
-            x,
-            y,
-            y.size,
-            period,
-            (height, width, *divisors),
-            window,
-            wide,
-            1 + spans,
-            length,
-            block,
-            when=when,
-        )
+        sizes = (y.size, period, (height, width, *divisors))
+        window = Window(self.kernel_size, self.dilation, self.padding, self.stride)
+        tile = (wide, 2 if known_divisor(across) % length else 1, length, block)
+        run(unfold, cdiv(minimum(y.size, period[0]), block * length), x, y, *sizes, window, *tile, when=when)
 
     def _windows(self, shape: Any) -> list[Any]:
         settings = zip(shape[2:], self.kernel_size, self.dilation, self.padding, self.stride, strict=True)
