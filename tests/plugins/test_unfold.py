@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from torch.nn import functional
 
 from onnx2trtplug.sdk import bfloat16, float16, float32, int8, int32, int64
 from tests.support.detection import assert_computes, features, tensor
-from tests.support.kernels import plugin_class
+from tests.support.kernels import Runner, plugin_class
 
 Unfold = plugin_class("TorchUnfoldPluginDynamic")
 SQUARE = {"kernel_size": (3, 3), "padding": (1, 1)}
@@ -13,15 +15,27 @@ UNEVEN = {"kernel_size": (2, 3), "dilation": (3, 2), "padding": (0, 4), "stride"
 PATCHES = {"kernel_size": (4, 4), "stride": (4, 4)}
 
 
-def check(run, shape, settings, dtype, dynamic):
+def check(run, shape, window, dtype, dynamic):
     x = (features(*shape) * 20).astype(dtype)
-    expected = functional.unfold(tensor(x), **settings)
-    assert_computes(run, Unfold(**settings), [x], expected, exact=True, dynamic={0: [0, 2, 3]} if dynamic else False)
+    expected = functional.unfold(tensor(x), **window)
+    assert_computes(run, Unfold(**window), [x], expected, exact=True, dynamic={0: [0, 2, 3]} if dynamic else False)
 
 
 @pytest.mark.parametrize("case", [(SQUARE, float16, False), (UNEVEN, float32, True), (PATCHES, int64, False)])
 def test_agrees_with_pytorch(run_plugin, case):
     check(run_plugin, (2, 3, 9, 14), *case)
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@settings(max_examples=15)
+@given(pairs(1, 19), pairs(1, 3), pairs(1, 3), pairs(0, 5), pairs(1, 2), st.booleans())
+def test_any_window_on_any_image(image, size, dilation, padding, stride, dynamic):
+    assume(all(image[axis] + 2 * padding[axis] > dilation[axis] * (size[axis] - 1) for axis in (0, 1)))
+    window = {"kernel_size": size, "dilation": dilation, "padding": padding, "stride": stride}
+    check(Runner(on_gpu=False), (1, 2, *image), window, float16, dynamic)
 
 
 def test_an_image_smaller_than_the_window_has_no_columns(run_plugin):
@@ -38,7 +52,7 @@ def test_lines_shorter_than_a_run(run_plugin):
     check(run_plugin, (2, 2, 4, 3), SQUARE, float16, dynamic=True)
 
 
-@pytest.mark.parametrize("settings", [SQUARE, UNEVEN, PATCHES], ids=["square", "uneven", "patches"])
+@pytest.mark.parametrize("window", [SQUARE, UNEVEN, PATCHES], ids=["square", "uneven", "patches"])
 @pytest.mark.parametrize(
     ("shape", "dtype", "dynamic"),
     [
@@ -48,8 +62,8 @@ def test_lines_shorter_than_a_run(run_plugin):
         ((3, 5, 61, 83), int32, True),
     ],
 )
-def test_usual_sizes(run_on_gpu, shape, settings, dtype, dynamic):
-    check(run_on_gpu, shape, settings, dtype, dynamic)
+def test_usual_sizes(run_on_gpu, shape, window, dtype, dynamic):
+    check(run_on_gpu, shape, window, dtype, dynamic)
 
 
 @pytest.mark.slow
