@@ -15,7 +15,7 @@ from ..graph import Node, Tensor
 from ..graph.schemas import READS_ONLY_SHAPE
 from . import syntax
 from .source import Text
-from .values import contents, equal, operand
+from .values import contents, differs, equal, operand
 
 WORK_LIMIT = 2_000_000
 """On the list elements that the expressions of one match may build."""
@@ -125,7 +125,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 }
 _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: equal,
-    ast.NotEq: lambda left, right: not equal(left, right),
+    ast.NotEq: differs,
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
     ast.In: _contains,

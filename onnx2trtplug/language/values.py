@@ -11,7 +11,7 @@ from ..dtypes import float32, is_float
 from ..errors import Unsupported
 from ..graph import Tensor
 from ..graph.folding import FEW, elements
-from ..sizes import Size
+from ..sizes import Size, is_nonnegative
 
 _SEQUENCES = (list, tuple, np.ndarray)
 
@@ -49,6 +49,18 @@ def equal(left: Any, right: Any) -> bool:
         return bool(np.array_equal(contents(left), contents(right)))
     stored = next((side.dtype for side in (left, right) if isinstance(side, Tensor | np.ndarray)), None)
     return _equal(contents(left), contents(right), stored if stored is not None and is_float(stored) else float32)
+
+
+def differs(left: Any, right: Any) -> bool:
+    """Raises Unsupported if that depends on a dynamic size."""
+    if equal(left, right):
+        return False
+    sides = [side if isinstance(side, list | tuple) else [side] for side in (left, right)]
+    if len(sides[0]) == len(sides[1]) and all(isinstance(item, int | Size) for side in sides for item in side):
+        gaps = [a - b for a, b in zip(*sides, strict=True)]
+        if not any(is_nonnegative(gap - 1) or is_nonnegative(-1 - gap) for gap in gaps):
+            raise Unsupported(f"{describe(left)} and {describe(right)} may be equal at run time")
+    return True
 
 
 def _equal(left: Any, right: Any, dtype: np.dtype) -> bool:

@@ -172,7 +172,9 @@ class Draft:
         if array.dtype.kind in "OU":
             raise Unsupported(f"{describe(value)} is not a constant number")
         if not isinstance(value, np.ndarray):
-            array = array.astype(dtype if dtype is not None else float32 if array.dtype.kind == "f" else array.dtype)
+            dtype = dtype if dtype is not None else float32 if array.dtype.kind == "f" else array.dtype
+            with np.errstate(over="ignore"):
+                array = array.astype(dtype)
         tensor = self._new_tensor(array.dtype, array.shape)
         tensor.data = array
         tensor.constant = tensor.from_shapes = True

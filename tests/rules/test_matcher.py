@@ -85,6 +85,20 @@ def test_a_pattern_matches_what_it_says_and_no_more(body, pattern, count):
     assert matches(model(body, "float two = {2}"), pattern) == count
 
 
+@pytest.mark.parametrize(
+    ("condition", "count"),
+    [("shape(x)[0] != 1", 0), ("shape(x) != [1, 4]", 0), ("shape(x) != [1, 5]", 1), ("shape(x)[0] != -1", 1)],
+)
+def test_a_dynamic_size_differs_from_no_number_that_it_may_be(condition, count):
+    assert matches(model("y = Relu(x)"), "y: Relu(x)", [condition]) == count
+
+
+@pytest.mark.parametrize(("parts", "count"), [("a, b", 1), ("a, b, c, d", 0)])
+def test_halves_are_not_taken_for_quarters(parts, count):
+    text = model(f"{parts} = Split <axis = 1> (x) y = Mul(a, b)", outputs="float[N, ?] y", opset=13)
+    assert matches(text, "a, b: Split(x, axis=1); y: Mul(a, b)") == count
+
+
 def test_an_old_default_is_not_taken_for_todays():
     text = model("y = Softmax(x)", inputs="float[2, 3, 4] x", outputs="float[2, 3, 4] y", opset=11)
     assert matches(text, "y: Softmax(x)") == 0
