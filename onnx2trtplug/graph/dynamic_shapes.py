@@ -65,6 +65,15 @@ class DynamicShapes:
     def matrix_product(self, left: PartialShape, right: PartialShape) -> PartialShape:
         return [*self._broadcast(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:]]
 
+    def _of_Conv(self, node: Node) -> PartialShape:
+        """Only the sizes that it keeps, so that a skip connection is seen to fit."""
+        (batch, _, *sizes), (channels, _, *window) = _shapes(node)[:2]
+        count, is_same = len(sizes), setting(node, "auto_pad", self.opset).startswith("SAME")
+        strides, dilations = (self._list(node, name) or [1] * count for name in ("strides", "dilations"))
+        pads = self._list(node, "pads") or [0] * 2 * count
+        padded = [is_same or pads[at] + pads[at + count] == dilations[at] * (window[at] - 1) for at in range(count)]
+        return [batch, channels, *(size if padded[at] and strides[at] == 1 else None for at, size in enumerate(sizes))]
+
     def _of_Expand(self, node: Node) -> PartialShape:
         return self._broadcast(input_shape(node), self._list(node, "shape"))
 
