@@ -57,10 +57,6 @@ def require_scales(scales: Mapping[str, float | None]) -> None:
     require(not missing, f"there is no scale for its tensors {', '.join(missing)}")
 
 
-def power_of_two(size: int, least: int) -> int:
-    return max(1 << (size - 1).bit_length(), least)
-
-
 @kernel
 def zero_sums(like: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tensor:
     """An accumulator for products of what the pointer `like` points to."""
@@ -122,7 +118,7 @@ def rounded(values: tl.tensor, LOW: tl.constexpr) -> tl.tensor:
 @kernel
 def activate(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     """Relu, and the rounding to DTYPE."""
-    if tl.int8 == DTYPE:
+    if DTYPE.is_int8():
         result = rounded(values, 0).to(tl.int32, bitcast=True).to(tl.int8)
     else:
         result = tl.maximum(values, 0.0, propagate_nan=tl.PropagateNan.ALL).to(DTYPE)

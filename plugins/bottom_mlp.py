@@ -26,7 +26,8 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
-from ._layers import Layer, accumulate, activate, activated, affine, linear, power_of_two, require_scales, zero_sums
+from ._layers import Layer, accumulate, activate, activated, affine, linear, require_scales, zero_sums
+from ._shapes import tile_length
 
 
 @kernel
@@ -96,22 +97,23 @@ def tiles(run: Launcher, dtype: np.dtype, rows: Dim) -> list[tuple[Dim, Tile]]:
 def launch_group(run: Launcher, x: Buffer, layers: list[Layer]) -> tuple[Buffer, list[Layer]]:
     """Launch as many of `layers` as one kernel can hold. Gives its result, and the layers that are left."""
     rows, inputs, dtype = x.shape[0], static(x.shape[1], "the width of x"), x.dtype
-    least = max(16, 32 // dtype.itemsize)  # the depth of one matrix instruction
     widest, largest = (64, 64 * 64) if dtype == float32 else (256, 256 * 128)
+
+    def padded(width: int) -> int:
+        return max(tile_length(width, widest), 16, 32 // dtype.itemsize)  # at least one matrix instruction's depth
+
     first, *left = layers
     # With several blocks of columns, each would compute the front layer again.
     has_front = inputs <= 64 and bool(left) and left[0].outputs <= widest
     middle = left.pop(0) if has_front else first
-    widths = [min(power_of_two(middle.outputs, least), widest)]
+    widths = [padded(middle.outputs)]
     tail = []
-    while left and max(middle.outputs, width := power_of_two(left[0].outputs, least)) <= widest:
-        if widths[-1] * width > largest:
-            break
+    while left and max(middle.outputs, left[0].outputs) <= widest and widths[-1] * padded(left[0].outputs) <= largest:
         tail.append(left.pop(0))
-        widths.append(width)
+        widths.append(padded(tail[-1].outputs))
 
     outputs, blocks = [middle, *tail][-1].outputs, -(-middle.outputs // widths[0])
-    front_depth, depth = power_of_two(inputs, least), -(-middle.weight.shape[1] // 128) * 128
+    front_depth, depth = padded(inputs), -(-middle.weight.shape[1] // 128) * 128
     y = run.workspace(dtype, rows, outputs) if left else run.outputs[0]
     packed = (
         first.pack(run, dtype, depth, front_depth) if has_front else None,

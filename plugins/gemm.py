@@ -8,6 +8,7 @@ from onnx2trtplug.sdk import (
     FLOATS,
     Array,
     Buffer,
+    Dim,
     Field,
     Launcher,
     Plugin,
@@ -147,14 +148,29 @@ def pad_rows(
     offset = (first % PITCH).to(tl.int32) + tl.arange(0, BLOCK)
     row, column = first // PITCH + offset // PITCH, offset % PITCH
     values = tl.load(x + row * K + column, (row < rows) & (column < K), 0.0)
-    tl.store(
-        padded + first + tl.arange(0, BLOCK), values, first + tl.arange(0, BLOCK) < rows * tl.cast(PITCH, tl.int64)
-    )
+    index = first + tl.arange(0, BLOCK)
+    tl.store(padded + index, values, index < rows * tl.cast(PITCH, tl.int64))
 
 
-def precision(run: Launcher, dtype: np.dtype) -> str:
-    """Three TF32 products are as exact as one in float32, and faster only on the data-centre GPUs."""
-    return "tf32x3" if dtype == float32 and set(run.targets) <= {80, 90, 100, 103} else "ieee"
+def multiply(run: Launcher, x: Buffer, w: Buffer, rows: Dim, n: int, k: int) -> None:
+    """Write the product of `x` [rows, k] and the transpose of `w` [n, k] to the output."""
+    y = run.outputs[0]
+    # Three TF32 products are as exact as one in float32, and faster only on the data-centre GPUs.
+    precision = "tf32x3" if x.dtype == float32 and set(run.targets) <= {80, 90, 100, 103} else "ieee"
+    for condition, tile in tiles(run, x.dtype, rows, n, k):
+        settings: dict[str, Any] = {"N": n, "K": k, "ROWS": tile.rows, "COLUMNS": tile.columns, "STEP": tile.step}
+        settings |= {"num_warps": tile.warps, "num_stages": tile.stages, "when": condition}
+        count = cdiv(rows, tile.rows) * cdiv(n, tile.columns)
+        if tile.persistent:
+            run.require(rows < 2**31, "x has 2^31 rows or more, which the copy engine cannot address")
+            run(persistent_gemm, minimum(count, run.processors), x, w, y, rows, **settings)
+            continue
+        share = cdiv(k, tile.step * tile.splits) * tile.step
+        splits = cdiv(k, share)
+        sums = y if splits == 1 else run.workspace(float32, splits, minimum(rows, most_split_rows(tile.splits, n)), n)
+        run(gemm, (count, splits), x, w, sums, rows, PRECISION=precision, SHARE=share, **settings)
+        if splits > 1:
+            run(add_shares, cdiv(y.size, 512), sums, y, y.size, SPLITS=splits, BLOCK=512, when=condition)
 
 
 class Gemm(Plugin):
@@ -208,28 +224,7 @@ class Gemm(Plugin):
             matrix = self._matrix(x.dtype, weight.value if weight else None, k, n)
             weight = run.constant(np.ascontiguousarray(np.pad(matrix.T, [(0, 0), (0, pitch - k)])))
 
-        for condition, tile in tiles(run, x.dtype, rows, n, pitch):
-            settings: dict[str, Any] = {
-                "N": n,
-                "K": pitch,
-                "ROWS": tile.rows,
-                "COLUMNS": tile.columns,
-                "STEP": tile.step,
-            }
-            settings |= {"num_warps": tile.warps, "num_stages": tile.stages, "when": condition}
-            count = cdiv(rows, tile.rows) * cdiv(n, tile.columns)
-            if tile.persistent:
-                run.require(rows < 2**31, "x has 2^31 rows or more, which the copy engine cannot address")
-                run(persistent_gemm, minimum(count, run.processors), x, weight, y, rows, **settings)
-                continue
-            share = cdiv(pitch, tile.step * tile.splits) * tile.step
-            splits = cdiv(pitch, share)
-            sums = y if splits == 1 else run.workspace(float32, splits, minimum(rows, most_split_rows(splits, n)), n)
-            run(
-                gemm, (count, splits), x, weight, sums, rows, PRECISION=precision(run, x.dtype), SHARE=share, **settings
-            )
-            if splits > 1:
-                run(add_shares, cdiv(y.size, 512), sums, y, y.size, SPLITS=splits, BLOCK=512, when=condition)
+        multiply(run, x, weight, rows, n, pitch)
 
     def _matrix(self, dtype: np.dtype, weight: np.ndarray | None, k: int, n: int) -> np.ndarray:
         values = np.asarray(self.weight if weight is None else weight, dtype)

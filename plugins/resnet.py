@@ -15,6 +15,7 @@ from onnx2trtplug.sdk import (
     Launcher,
     Plugin,
     Scales,
+    Shape,
     Spec,
     float32,
     helper,
@@ -25,6 +26,7 @@ from onnx2trtplug.sdk import (
 
 from ._bottleneck import NARROW, Block, launch_blocks
 from ._layers import Layer, activated, require_scales
+from ._shapes import differ, require_same
 
 
 @helper
@@ -61,6 +63,10 @@ def convolve(layer: Layer, maps: np.ndarray) -> np.ndarray:
     return layer.affine(sum(taps, np.zeros(())))
 
 
+def extent(maps: Spec) -> Shape:
+    return maps.shape[0], *maps.shape[2:]
+
+
 class Fusion(Plugin):
     """What the three plugins share. A convolution's name is its block's prefix and one of br1, br2a, br2b and br2c."""
 
@@ -76,10 +82,8 @@ class Fusion(Plugin):
 
     def _weights(self, constants: Sequence[np.ndarray]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         if constants:
-            require(
-                len(constants) == 2 * len(self.convolutions),
-                f"{', '.join(self.convolutions)} each need a weight and a bias",
-            )
+            paired = len(constants) == 2 * len(self.convolutions)
+            require(paired, f"{', '.join(self.convolutions)} each need a weight and a bias")
             return {name: (constants[2 * at], constants[2 * at + 1]) for at, name in enumerate(self.convolutions)}
         weights = {}
         for name in self.convolutions:
@@ -87,10 +91,8 @@ class Fusion(Plugin):
             require(weight is not None and bias is not None, f"the fields c_{name}_w and s_{name}_b are needed")
             require(bias.size and weight.size % bias.size == 0, f"c_{name}_w does not fit {bias.size} output channels")
             require(scale is None or scale.size == bias.size, f"s_{name}_s and s_{name}_b differ in length")
-            weights[name] = (
-                (weight.reshape(bias.size, -1) * (1 if scale is None else scale.reshape(-1, 1))).ravel(),
-                bias,
-            )
+            rows = weight.reshape(bias.size, -1)
+            weights[name] = (rows if scale is None else rows * scale.reshape(-1, 1)).ravel(), bias
         return weights
 
     def _blocks(self, maps: Sequence[Spec | np.ndarray], constants: Sequence[np.ndarray]) -> list[Block]:
@@ -99,9 +101,8 @@ class Fusion(Plugin):
             name: static(each.shape[1], f"the channel count of {name}")
             for name, each in zip(self.activations, maps, strict=True)
         }
-        require(
-            len(self.dynamic_ranges) == len(self.ranges) or not is_int8, f"INT8 needs {len(self.ranges)} dynamic_ranges"
-        )
+        count = len(self.ranges)
+        require(not is_int8 or len(self.dynamic_ranges) == count, f"INT8 needs {count} dynamic_ranges")
 
         def scale(tensor: str) -> float:
             limit = self.dynamic_ranges[self.ranges.index(tensor)] if is_int8 else 127
@@ -113,15 +114,10 @@ class Fusion(Plugin):
             shape = bias.size, channels[source], size, size
             fits = weight.shape in (shape, (np.prod(shape),)) and weight.size
             require(fits, f"the weight of {name} is {list(weight.shape)}, not {list(shape)}")
-            narrow_side = (
-                bias.size if name.endswith(("br2a", "br2b")) else 0,
-                0 if source.endswith("y") else channels[source],
-            )
-            require(max(narrow_side) <= NARROW, f"{name} has {max(narrow_side)} channels where at most {NARROW} fit")
-            require(
-                channels.setdefault(result, bias.size) == bias.size,
-                f"{name} and the skip connection differ in channels",
-            )
+            is_narrow = channels[source] <= NARROW or source.endswith("y")  # a block's result may be wide
+            require(is_narrow, f"{name} has {channels[source]} input channels, where at most {NARROW} fit")
+            wanted = channels.setdefault(result, bias.size)
+            require(wanted == bias.size, f"{name} and the skip connection differ in channels")
             plain = Layer(weight.reshape(shape), bias.astype(float32).ravel())
             return plain.quantized(scale(source), scale(result)) if is_int8 else plain
 
@@ -149,13 +145,12 @@ class Fusion(Plugin):
         x, u = maps[0], maps[-1]
         x.expect("x", (*FLOATS, int8), rank=4)
         u.expect("u", [x.dtype], rank=4)
-        require(
-            (x.shape[0], x.shape[2:]) == (u.shape[0], u.shape[2:]), f"x is {x} and u is {u}: only channels may differ"
-        )
+        require(not differ(extent(x), extent(u)), f"x is {x} and u is {u}: only channels may differ")
         return Spec(x.dtype, (x.shape[0], self._blocks(maps, constants)[-1].br2c.outputs, *x.shape[2:]))
 
     def launch(self, run: Launcher, *inputs: Buffer) -> None:
         maps, constants = self._split(inputs)
+        require_same(run, extent(maps[0]), extent(maps[-1]), "x and u must have the same batch, height and width")
         launch_blocks(run, self._blocks(maps, constants), maps[0], maps[-1])
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ match:
   br1: pointwise(x)
   y: Relu(Add(br2c, br1))
 where:
+  - same_shape(br1, br2c)
   - depth(u) >= depth(x)  # tells the two sides apart: in INT8 only the skip connection is rounded
 replace:
   y: RnRes2Br1Br2c_TRT(x, u, *convolution_weights(br1, br2c), plugin_version="2")

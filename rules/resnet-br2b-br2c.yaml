@@ -11,6 +11,8 @@ match:
   br2b: Relu(spatial(u))
   br2c: pointwise(br2b)
   y: Relu(Add(br2c, x))
+where:
+  - same_shape(x, br2c)
 replace:
   y: RnRes2Br2bBr2c_TRT(x, u, *convolution_weights(br2b, br2c), plugin_version="2")
 examples:

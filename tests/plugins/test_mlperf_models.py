@@ -1,6 +1,7 @@
 """The rules for GEMM, the bottom MLP and ResNet's first stage on exported models, through to engines."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torchvision
@@ -11,7 +12,7 @@ from onnx2trtplug import graph
 from onnx2trtplug.quantization import Cache, bind, quantize, write_cache
 from tests.support.dlrm import DLRM, mlp
 from tests.support.models import export, rewritten, run
-from tests.support.typed_graphs import scales_of
+from tests.support.typed_graphs import proto_of, scales_of
 
 BLOCK_RULES = ["resnet-br1-br2c", "resnet-br2b-br2c"]
 RESNET_RULES = [*BLOCK_RULES, "resnet-full-fusion"]
@@ -49,7 +50,7 @@ def convert(path, rules, scales=None, **options):
     cache = path.with_suffix(".cache") if scales else None
     if scales:
         write_cache(cache, "TRT-101401-MinMaxCalibration", scales)
-    return onnx2trtplug.convert(path, rule=rules, calibration_cache=cache, target=89, cache=False, **options)
+    return onnx2trtplug.convert(path, rule=rules, calibration_cache=cache, target=86, cache=False, **options)
 
 
 def counts(result):
@@ -98,7 +99,7 @@ def test_resnet50_converts(resnet_file, rules, int8, plugins):
 
 @pytest.mark.parametrize(
     "options",
-    [{"dynamo": True}, {"dynamic": True}, {"do_constant_folding": False}],
+    [{"dynamo": True}, {"dynamic": {0: {0: "batch", 2: "height", 3: "width"}}}, {"do_constant_folding": False}],
     ids=["dynamo", "dynamic", "unfolded"],
 )
 def test_resnet_rules_match_the_first_stage_only(resnet, tmp_path, options):
@@ -126,3 +127,22 @@ def test_int8_plugins_agree_with_the_qdq_graph(resnet, tmp_path, rules, layers):
     gap = np.abs(np.rint(run(result.original, x)[0] / step) - np.rint(result.run(x)[0] / step))
     assert gap.max() <= layers
     assert gap.mean() < 0.01 * layers
+
+
+def test_nodes_with_the_original_fields_convert_as_they_are(tmp_path):
+    def node(op, inputs, output, **fields):
+        values = {name: [0.25] * size for name, size in fields.items() if name not in ("k", "n")}
+        return onnx.helper.make_node(op, inputs, [output], domain="trt.plugins", **fields | values)
+
+    proto = proto_of(
+        "g (float[N, 3] x, float[N, 2, 5, 5] maps) => (float[N, 4] y, float[N, 6, 5, 5] z) { same = Identity(x) }"
+    )
+    layers = {f"{kind}{index}": size for index in range(3) for kind, size in (("weights", 16), ("biases", 4))}
+    convolutions = {"c_br1_w": 12, "s_br1_s": 6, "s_br1_b": 6, "c_br2c_w": 12, "s_br2c_s": 6, "s_br2c_b": 6}
+    proto.opset_import.add(domain="trt.plugins", version=1)
+    proto.graph.node.append(node("CuBLASGemm", ["same"], "product", weight=12, k=3, n=4))
+    proto.graph.node.append(node("DLRM_BOTTOM_MLP_TRT", ["product"], "y", **layers))
+    proto.graph.node.append(node("RnRes2Br1Br2c_TRT", ["maps", "maps"], "z", dynamic_ranges=5, **convolutions))
+    onnx.save(proto, tmp_path / "model.onnx")
+    report = convert(tmp_path / "model.onnx", [], precision="fp16", dim={"N": 2})
+    assert sum(report.adopted.values()) == report.engine.plugin_layers == 3
