@@ -36,7 +36,8 @@ def find_scales(
             progress(done, passes * len(samples))
             try:
                 for tensor, values in observe(model.graph, feeds):
-                    if not tensor.constant and getattr(values, "dtype", None) in FLOATS:
+                    fits_a_line = "\n" not in tensor.name and "\r" not in tensor.name
+                    if fits_a_line and not tensor.constant and getattr(values, "dtype", None) in FLOATS:
                         yield tensor.name, values
             except Unsupported as error:
                 raise InputError(f"The model cannot be calibrated. {error}. Check the samples and --plugin.") from error

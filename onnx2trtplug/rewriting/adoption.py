@@ -13,7 +13,8 @@ from .records import Declined, Rewrite
 
 
 def custom_operators(rules: Iterable[Rule]) -> set[tuple[str, str]]:
-    return {(found.domain, found.op) for rule in rules for variant in rule.variants for found in variant.operators}
+    named = {(found.domain, found.op) for rule in rules for variant in rule.variants for found in variant.operators}
+    return {(domain, op) for domain, op in named if domain or op not in schemas.operator_names()}
 
 
 def keeps_function(rules: Iterable[Rule], registry: Registry) -> Callable[[str, str], bool]:

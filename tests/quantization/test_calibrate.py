@@ -152,3 +152,13 @@ def test_memory_does_not_grow_with_the_samples(calibrate, tmp_path, method):
 
     peak(1)
     assert peak(320) < peak(24) + 8 * 2**20  # the larger file holds 24 MiB
+
+
+def test_tensors_inside_a_rules_match_get_scales_too(calibrate):
+    text = "g (float[N, 3] x) => (float[] y) <float top = {6}> { floor = Relu(x) y = Min(floor, top) }"
+    assert set(calibrate(text, VALUES)) == {"x", "floor", "y"}
+
+
+def test_a_name_with_a_line_break_does_not_damage_the_cache(calibrate):
+    text = 'g (float[N, 3] x) => (float[] y) { "a\nb" = Relu(x) y = Neg("a\nb") }'
+    assert set(calibrate(text, VALUES)) == {"x", "y"}
