@@ -17,7 +17,7 @@ from ..definitions import Definitions, load_definitions
 from ..dtypes import bfloat16, float16, int8, is_float
 from ..errors import InputError, Unsupported
 from ..graph import Model, Tensor
-from ..graph.evaluate import RunPlugin, evaluate, run_reference
+from ..graph.evaluate import RunFailed, RunPlugin, evaluate, run_reference
 from ..host import gpu_architecture
 from ..jobs.job import Job
 from ..options import Options
@@ -89,6 +89,8 @@ class _Verifier:
                 zip([t.name for t in wanted], self._run(original, wanted, run_reference, self.feeds), strict=True)
             )
         except Unsupported as error:
+            if inputs is not None and isinstance(error, RunFailed):
+                raise InputError(f"The original model fails on {inputs}. {error}. Correct those inputs.") from error
             self.why_not_whole = f"the original model: {error}"
         if random := [node.op for node in (*original.nodes(), *self.converted.nodes()) if is_random(node)]:
             self.why_not_whole = f"the outputs of {random[0]} are random"

@@ -131,3 +131,9 @@ def test_the_engine_agrees_and_is_timed_against_one_without_rules(model):
 def test_a_tolerance_that_nothing_could_meet_is_refused(tolerance):
     with pytest.raises(onnx2trtplug.InputError, match="--tolerance"):
         onnx2trtplug.verify(LAYERNORM, tolerance=tolerance)
+
+
+def test_inputs_on_which_the_original_fails_are_refused(tmp_path):
+    np.savez(tmp_path / "inputs.npz", dense=np.zeros((2, 13)), ids=np.full((2, 4), 10**6))
+    with pytest.raises(onnx2trtplug.InputError, match="The original model fails"):
+        onnx2trtplug.verify(ROOT / "models/dlrm.onnx", tmp_path / "inputs.npz")
