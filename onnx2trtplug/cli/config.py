@@ -52,8 +52,8 @@ def _read_table(path: Path) -> Any:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
-    if isinstance(tool := document.get("tool"), dict):
-        return tool.get("onnx2trtplug")
+    if isinstance(tool := document.get("tool"), dict) and "onnx2trtplug" in tool:
+        return tool["onnx2trtplug"]
     return None if path.name == "pyproject.toml" else document
 
 
@@ -78,4 +78,6 @@ def _resolve(table: Mapping[str, Any], path: Path) -> Settings:
         return path.parent / value if isinstance(value, str) else value
 
     settings = {key.replace("-", "_"): value for key, value in table.items()}
+    for key in [key for key, value in settings.items() if key.startswith("no_") and isinstance(value, bool)]:
+        settings[key.removeprefix("no_")] = not settings.pop(key)
     return {key: located(value) if key in _PATHS else value for key, value in settings.items()}

@@ -188,6 +188,14 @@ def test_a_wrong_config_file_says_what_is_wrong(command, tmp_path, text, says):
     assert says in result.err
 
 
+def test_a_switch_may_be_spelled_as_on_the_command_line_and_other_tools_hide_nothing(command, tmp_path):
+    write_model(tmp_path / "m.onnx")
+    (config := tmp_path / "onnx2trtplug.toml").write_text("no-default-rules = true")
+    assert "none matched" in command("rewrite", "m.onnx", "-o", "o.onnx").out
+    config.write_text("[tool.onnx2trt]\nprecision = 'fp16'")
+    assert command("rewrite", "m.onnx", "-o", "o.onnx").status == 2
+
+
 def test_python_options_take_single_values_lists_and_mappings():
     options = Options.of({"rule": "a", "target": [86, 8.9], "set": {"r": {"on": True}, "r.n": [1]}, "workspace": 64})
     assert (options.rule, options.target, options.workspace_bytes()) == (("a",), ("86", "8.9"), 64 << 20)
