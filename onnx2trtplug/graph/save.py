@@ -168,11 +168,16 @@ class Exporter:
 
 
 def _describe(tensor: Tensor, proto: onnx.ValueInfoProto) -> None:
-    """What the file declared is kept, but for the element type, which a stage may have changed."""
+    """What the file declared is kept, but for the element type, which a stage may have changed, and stale sizes."""
     if tensor.declared is not None:
         proto.CopyFrom(tensor.declared)
         if tensor.dtype is not None and proto.type.HasField("tensor_type"):
             proto.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
+        dims = proto.type.tensor_type.shape.dim
+        if tensor.shape is not None and len(dims) == len(tensor.shape):
+            for dim, size in zip(dims, tensor.shape, strict=True):
+                if dim.dim_value > 0 and isinstance(size, int):
+                    dim.dim_value = size
     elif tensor.dtype is not None:
         proto.type.CopyFrom(type_proto(tensor.dtype, tensor.shape))
     proto.name = tensor.name

@@ -94,3 +94,9 @@ def test_inlined_functions_keep_their_default_attributes(call, slope):
     leaky <alpha: float = 0.5> (x) => (y) {{ y = LeakyRelu <alpha: float = @alpha> (x) }}""")
     assert [node.attributes for node in model.nodes()] == [{"alpha": slope}]
     assert model.opset == 13
+
+
+def test_stale_sizes_are_corrected_so_that_the_file_is_valid():
+    model = graph.from_text("g (float[3, 4] x) => (float[1, 4] y) <float[1, 4] a> { a = Relu(x)  y = Neg(a) }")
+    graph.infer(model)
+    onnx.checker.check_model(graph.to_proto(model), full_check=True)
