@@ -38,8 +38,7 @@ def map_elements(
     STEPS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    # The last block is the slowest, so it starts first.
-    start = (tl.where(tl.program_id(0) == 0, tl.num_programs(0), tl.program_id(0)) - 1).to(tl.int64) * BLOCK
+    start = tl.program_id(0).to(tl.int64) * BLOCK
     # A mask that may end anywhere rules out 16-byte accesses, so only the last block has one. That block goes in short
     # pieces, as single elements take a register each.
     if start + BLOCK <= count:
