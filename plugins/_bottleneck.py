@@ -13,7 +13,6 @@ from ._layers import Layer, Packed, accumulate, activate, affine, linear, rounde
 NARROW = 64
 """The channels inside a block, to which fewer are padded."""
 ROUNDER_BITS = np.float32(ROUNDER).view(np.int32)
-EARLY = True
 
 
 @kernel
@@ -105,7 +104,7 @@ def bottleneck(
     dtype: tl.constexpr = x.dtype.element_ty
     image, pixel = locate(area, PIXELS, INDEX, BACKWARDS)
     narrow = tl.arange(0, NARROW)
-    is_fetched: tl.constexpr = br1 is None and STEP == WIDE and EARLY
+    is_fetched: tl.constexpr = br1 is None and WIDE == STEP
     if is_fetched:  # now, so that the 3x3 convolution hides the wait
         skip = load_pixels(x, image, pixel, tl.arange(0, STEP), area, X)
     if br2b is None:
@@ -182,7 +181,7 @@ def tiles(run: Launcher, dtype: np.dtype, batch: Dim, area: Dim, block: Block, i
     if dtype == int8:  # flipping pays where both x and y are NCHW
         many = Tile(64, 64, 4, 4, 3 if block.br2b else 2, flip=not block.br2a)
     elif block.br2b and not block.br2a and known_divisor(area) % 8:  # x is read one element at a time
-        many = Tile(128, 32, 4, 3, 1)
+        many = Tile(128, 32, 4, 2, 1)
     else:
         many = Tile(64, 64, 4, 3, 4 if is_last else 2) if block.br2b else Tile(128, 64, 4, 2, 2, flip=True)
     if run.shared_memory < 160 * 1024:
