@@ -40,6 +40,7 @@ from .settings import Axes, Pair, line_up
 STEP_LIMIT = 100_000
 """On the nodes that the search may try, from one starting node."""
 _DUPLICATE_DEPTH = 6
+_COPIES_IN_A_ROW = 8
 _PATTERNS_REMEMBERED = 1 << 14
 _COPIES = ("Identity", "Cast")
 
@@ -253,12 +254,14 @@ class Search:
         del self.nodes[count:]
         return False
 
-    def _operator(self, pattern: Operator, value: Any, then: Then, operands: Sequence[Pattern] = ()) -> bool:
+    def _operator(
+        self, pattern: Operator, value: Any, then: Then, operands: Sequence[Pattern] = (), copies: int = 0
+    ) -> bool:
         node = value.producer if type(value) is Tensor else None
         if node is None or node.op != pattern.op or node.domain != pattern.domain:
-            if node is not None and node.graph is self.graph and is_copy(node):
+            if node is not None and node.graph is self.graph and is_copy(node) and copies < _COPIES_IN_A_ROW:
                 self.nodes.append(node)
-                if self._operator(pattern, node.inputs[0], then, operands):
+                if self._operator(pattern, node.inputs[0], then, operands, copies + 1):
                     return True
                 self.nodes.pop()
                 return False

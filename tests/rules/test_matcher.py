@@ -337,3 +337,9 @@ def test_a_node_named_after_a_plugin_is_adopted():
     result = rewritten(model("y = CustomClipPlugin <clipMin = 1.0, clipMax = 2.0> (x)"))
     assert result.record.adopted == {"CustomClipPlugin": 1}
     np.testing.assert_array_equal(result.run(np.float32([[0, 1.5, 2, 3]]))[0], [[1, 1.5, 2, 2]])
+
+
+@pytest.mark.parametrize(("copies", "count"), [(8, 1), (20_000, 0)])
+def test_only_so_many_copies_are_passed_through(copies, count):
+    chain = " ".join(f"t{at + 1} = Identity(t{at})" for at in range(copies))
+    assert matches(model(f"t0 = Relu(x) {chain} y = Neg(t{copies})"), "y: Neg(Relu(x))") == count
