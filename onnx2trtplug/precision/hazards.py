@@ -108,6 +108,10 @@ def find_wide(model: Model, largest: Mapping[Tensor, float] | None) -> dict[Tens
         # Only the first run of a body is seen, so its node's results speak for the others.
         grown = [body for node in nodes if not large.keys().isdisjoint(node.outputs) for body in node.bodies.values()]
         inside = [tensor for body in grown for graph in body.walk() for node in graph.nodes for tensor in node.outputs]
+        causes["a variance or another divisor"] = [
+            *causes["a variance or another divisor"],
+            *(node.output for node in nodes if _has_faint_variance(node)),
+        ]
         causes[f"values above {LARGEST:g}"] = [*large, *_floats(inside)]
         causes["values that would round to zero"] = [t for t, size in largest.items() if 0 < size < SMALLEST]
     return {tensor: cause for cause, tensors in reversed(causes.items()) for tensor in tensors}
@@ -145,6 +149,17 @@ def _centred(nodes: list[Node]) -> Iterator[Tensor]:
     for node in nodes:
         if op_of(node) == "Sub" and (mean := node.inputs[1]) and op_of(mean.producer) == "ReduceMean":
             yield from _floats([mean, node.output])
+
+
+def _has_faint_variance(node: Node) -> bool:
+    """A batch normalisation whose stored variance loses its digits in float16, with no epsilon to hide that."""
+    variance = node.inputs[4] if op_of(node) == "BatchNormalization" else None
+    if variance is None or not variance.constant or variance.dtype != float32:
+        return False
+    values = variance.value[variance.value < SMALLEST]
+    return bool(
+        np.any(np.abs(values.astype(np.float16) - values) > 0.005 * (values + node.attributes.get("epsilon", 1e-5)))
+    )
 
 
 def _is_whole(exponent: Tensor | None) -> bool:

@@ -115,6 +115,12 @@ def test_the_logarithm_of_a_tiny_probability_is_finite():
     converted(text, inputs={"x": [[0, 40]]})
 
 
+def test_a_stored_variance_below_the_range_of_float16_keeps_its_digits():
+    text = "g (float[2, 8] x) => (float[2, 8] y) { y = BatchNormalization <epsilon = 1e-9> (x, gain, zero, zero, v) }"
+    gain, variance = np.float32([1e-3, *[1] * 7]), np.float32([1e-7, *[1] * 7])
+    converted(text, gain=gain, zero=np.zeros(8, np.float32), v=variance)
+
+
 GROWTH = """g (float[N, 8] x) => (float[N, 8] y) {
     a = MatMul(x, big)
     b = MatMul(a, big)
