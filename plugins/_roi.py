@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, kernel, known_divisor, tl
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, is_static, kernel, known_divisor, tl
 
 from ._gather import gather, scatter
 from ._shapes import require_same, tile_length, work_share
@@ -192,11 +192,12 @@ def launch_pooling(
 
     packs = batch * channels * pixels * y.dtype.itemsize + LAUNCH_COST < y.size * worth if worth else 0
     share = 8 * work_share(parts * cdiv(channels, 8), 4000, least=1, most=4)
-    registers = 80 if y.dtype.itemsize == 4 else None  # room for all of a step's loads at once
-    launch(maps, tile_of(8, TAPS), share, TAPS, when=1 - packs, max_registers=registers)
+    # Left to itself, the assembler saves registers by waiting for each load before it issues the next.
+    launch(maps, tile_of(8, TAPS), share, TAPS, when=1 - packs, max_registers=80)
     if packs != 0:
         tile = tile_of(CACHE_LINE // y.dtype.itemsize, 1)
-        launch([_packed(run, x, tile, packs) for x in maps], tile, tile.channels, CACHE_LINE // 16, when=packs)
+        copies, registers = [_packed(run, x, tile, packs) for x in maps], None if is_static(pixels) else 96
+        launch(copies, tile, tile.channels, CACHE_LINE // 16, when=packs, max_registers=registers)
 
 
 def _packed(run: Launcher, x: Buffer, tile: Tile, when: Dim) -> Buffer:
