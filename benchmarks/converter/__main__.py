@@ -29,6 +29,7 @@ from . import inputs
 HERE = Path(__file__).parent
 MODELS = HERE.parents[1] / "models"
 TIME_LIMIT = 120
+RUN_ONCE_FROM = 15
 Command = list[object]
 
 
@@ -163,7 +164,7 @@ def main() -> None:
         rows = list(SECTIONS[section](arguments.folder.resolve()))
         for _ in range(1 + arguments.repeats):  # the first turn warms the caches
             for row in rows:
-                row.runs.append(row.runs[-1] if row.runs and row.runs[-1][0] > TIME_LIMIT else measure(row, work))
+                row.runs.append(row.runs[-1] if row.runs and row.runs[-1][0] > RUN_ONCE_FROM else measure(row, work))
         for row in rows:
             seconds, peak = (statistics.median(column) for column in zip(*row.runs[1:], strict=True))
             shown = f"{seconds:.2f}" if seconds <= TIME_LIMIT else f"over {TIME_LIMIT}"
