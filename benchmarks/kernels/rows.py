@@ -19,9 +19,10 @@ from onnx2trtplug.sdk import Plugin
 from . import cases
 from .calls import lowered_call, specs, to_numpy, to_torch
 from .case import Benchmark, Case, Data
-from .timing import bytes_per_microsecond, copies_to_leave_cache, measure, operations_per_microsecond, stream
+from .timing import Timing, bytes_per_microsecond, copies_to_leave_cache, measure, operations_per_microsecond, stream
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+_TURNS = 2
 _MOST_INTERPRETED_BYTES = 1 << 19
 
 
@@ -130,19 +131,25 @@ def time(row: Row) -> dict[str, Any]:
         for _ in range(copies_to_leave_cache(traffic) - 1)
     ]
 
-    def run(plugin: Plugin, dynamic: bool) -> float:
+    def checked(plugin: Plugin, dynamic: bool) -> Callable[..., Any]:
         call = lowered_call(_lower(case, plugin, dynamic))
         _check(case, call(*case.inputs, poison=True), expected)
-        return measure(call, input_sets).microseconds
+        return call
 
-    ours = {label: _attempt(failures, label, run, plugin, dynamic) for label, plugin, dynamic in row.forms(case)}
-    peers = {name: _attempt(failures, name, measure, peer, input_sets) for name, peer in row.rivals(case).items()}
+    ours = {label: _attempt(failures, label, checked, plugin, dynamic) for label, plugin, dynamic in row.forms(case)}
+    entries = ours | row.rivals(case)
+    best: dict[str, Timing] = {}
+    # In turns, so that a slow spell of the card, as after the large case before, does not fall on one entry alone.
+    for label in [*entries] * _TURNS:
+        if label not in failures and (timing := _attempt(failures, label, measure, entries[label], input_sets)):
+            best[label] = min(timing, best.get(label, timing))
+    peers = {name: timing for name, timing in best.items() if name not in ours}
     arithmetic = case.operations and case.operations / operations_per_microsecond(case.unit)
     return {
         "plugin": case.plugin.name,
-        "ours": {label: taken for label, taken in ours.items() if taken},
-        "peers": {name: timing.microseconds for name, timing in peers.items() if timing},
-        "not_graphed": [name for name, timing in peers.items() if timing and not timing.graphed],
+        "ours": {label: best[label].microseconds for label in ours if label in best},
+        "peers": {name: timing.microseconds for name, timing in peers.items()},
+        "not_graphed": [name for name, timing in peers.items() if not timing.graphed],
         "floor": max(traffic / bytes_per_microsecond(), arithmetic),
         "bytes": traffic,
         "operations": case.operations,
