@@ -71,7 +71,8 @@ def time_without_rules(model: Path, engine: Path, options: Options, feeds: Mappi
 
 def sized_for(options: Options, feeds: Mapping[str, np.ndarray]) -> Options:
     """Unless the options give shapes, the engine is built for those of `feeds`. It is for this GPU, and exact."""
-    options = replace(options, target=(), tf32=False)
+    # A config file's settings for `convert` apply here too, and its files are not this command's to write.
+    options = replace(options, target=(), tf32=False, embed_plugins=False, save_onnx=None, timing_cache=None)
     if any((options.shapes, options.min_shapes, options.opt_shapes, options.max_shapes, options.dim, options.profile)):
         return options
     return replace(options, shapes=tuple(f"{n}:{'x'.join(map(str, a.shape))}" for n, a in feeds.items() if a.ndim))

@@ -7,7 +7,7 @@ import pytest
 import onnx2trtplug
 from onnx2trtplug.errors import Unsupported
 from onnx2trtplug.options import Options
-from onnx2trtplug.verification.engines import engine_backend
+from onnx2trtplug.verification.engines import engine_backend, sized_for
 from tests.support.models import ROOT
 
 LAYERNORM = ROOT / "models/layernorm.onnx"
@@ -96,6 +96,15 @@ def test_an_output_that_chance_or_rounding_decides_is_unchecked(tmp_path, last, 
     reference = level(onnx2trtplug.verify(model, rules=tmp_path / "rule.yaml", dim="N=64"), "reference")
     assert (reference.replacements, reference.differences) == (1, [])
     assert reason in reference.unchecked[0]
+
+
+def test_the_engine_to_verify_is_built_for_the_inputs_and_writes_none_of_the_users_files(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    options = Options.of({"save_onnx": tmp_path / "mine.onnx", "timing_cache": tmp_path / "timings"})
+    sized = sized_for(options, {"x": np.zeros((3, 16, 64), np.float32)})
+    report = onnx2trtplug.convert(LAYERNORM, tmp_path / "engines/model.engine", **vars(sized) | {"target": 86})
+    assert report.engine.inputs["x"].shape == [3, 16, 64]
+    assert [path.name for path in tmp_path.iterdir()] == ["engines"]
 
 
 @pytest.mark.parametrize("name", ["interpreter", pytest.param("kernels", marks=pytest.mark.gpu)])
