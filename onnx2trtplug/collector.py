@@ -1,6 +1,7 @@
 """Keeps Python's garbage collector from walking the whole graph again and again while it is being built."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,3 +17,9 @@ def collecting_rarely() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def skip_last_collection() -> None:
+    """Python walks every object once more on its way out. Triton's bindings need that, or they print leak warnings."""
+    if "triton" not in sys.modules:
+        gc.freeze()

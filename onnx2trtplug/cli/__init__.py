@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import gc
 import signal
 import sys
 from typing import Annotated
@@ -11,7 +10,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from ..collector import collecting_rarely
+from ..collector import collecting_rarely, skip_last_collection
 from ..errors import as_error
 from . import authoring, calibration, conversion, frequencies, inspection
 from .terminal import print_error
@@ -50,8 +49,7 @@ def _program(
 
 @collecting_rarely()
 def main() -> None:
-    # Python would otherwise walk every object once more on its way out.
-    atexit.register(gc.freeze)
+    atexit.register(skip_last_collection)
     # A job that is cancelled cleans up as it does after Ctrl-C.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
