@@ -75,7 +75,7 @@ def rules(folder: Path) -> Iterator[Row]:
         extra = inputs.many_rules(folder / f"rules{count}.yaml", count)
         yield Row(
             "rewrite 10,000 nodes",
-            f"with {count} more rules",
+            f"onnx2trtplug, with {count} more rules",
             ours("rewrite", model, "-o", "out.onnx", "--rules", extra),
             500,
         )
