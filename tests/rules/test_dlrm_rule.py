@@ -182,6 +182,8 @@ def convert(model, sparse, folder, axes=None, dtype=torch.float32, parameters=No
 def test_a_spelling_becomes_one_node(tmp_path, name, dynamo, dynamic):
     if name in ("mask", "tril_indices", "mT") and not dynamo:
         pytest.skip("the TorchScript exporter makes no valid model of this")
+    if name == "masked_select" and dynamo:
+        pytest.skip("this exporter has no translation of masked_select")
     result = convert(Model(SPELLINGS[name]), [ids(BATCH, 3)], tmp_path, dynamic and FIRST, dynamo=dynamo)
     assert result.ops == ["Relu", PLUGIN], result.record.declined
     assert result.record.replaced[0].unchecked is None
