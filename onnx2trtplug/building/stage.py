@@ -172,9 +172,7 @@ def _creator_of(node: Node, registry: Registry) -> Creator | None:
     """A node of the standard domain is ONNX's own op, whatever a library calls its creators."""
     if not registry.creators or (not node.domain and onnx.defs.has(node.op)):
         return None
-    attributes = node.attributes
-    found = registry.find(node.op, attributes.get("plugin_version", "1"), attributes.get("plugin_namespace"))
-    return found if isinstance(found, Creator) else None
+    return registry.creator_of(node.op, node.attributes)
 
 
 def _describe_profile(model: Model, ranges: Ranges, requested: Requests, parsed: Parsed) -> report.Profile:

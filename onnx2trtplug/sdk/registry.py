@@ -6,7 +6,7 @@ import hashlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,6 +51,11 @@ class Registry:
         if version is not None:
             found = [plugin for plugin in found if plugin.version == version]
         return min(found, key=lambda plugin: plugin.version != "1", default=None)
+
+    def creator_of(self, op: str, attributes: Mapping[str, Any]) -> Creator | None:
+        """The user's creator that a node with these attributes goes to."""
+        found = self.find(op, attributes.get("plugin_version", "1"), attributes.get("plugin_namespace"))
+        return found if isinstance(found, Creator) else None
 
     def names(self) -> set[str]:
         return {name for name, _ in self.plugins} | {creator.name for creator in self.creators}

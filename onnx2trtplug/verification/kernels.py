@@ -11,7 +11,7 @@ from .. import host
 from ..errors import InputError, Unsupported
 from ..graph import Node
 from ..lowering import lower_plugin
-from ..sdk.registry import Creator, Registry, plugin_code
+from ..sdk.registry import Registry, plugin_code
 
 
 def run_interpreted(node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:
@@ -40,12 +40,11 @@ class Kernels:
     def _runner(self, node: Node) -> Any:
         if node.plugin is not None:
             return host.LoweredRunner(lower_plugin(node.plugin, node.input_specs(), [self._architecture]))
-        fields = node.attributes
-        found = self._registry.find(node.op, fields.get("plugin_version", "1"), fields.get("plugin_namespace"))
-        if not isinstance(found, Creator) or found.interface != "IPluginV3":
+        found = self._registry.creator_of(node.op, node.attributes)
+        if found is None or found.interface != "IPluginV3":
             raise Unsupported(f"{node.op} is not an IPluginV3 of a library that --plugin names")
         try:
             creator = host.find_creator(found.library, found.name, found.version, found.namespace)
         except InputError as error:
             raise Unsupported(str(error).removesuffix(".")) from error
-        return host.Runner(host.Layer(creator, fields))
+        return host.Runner(host.Layer(creator, node.attributes))
