@@ -52,7 +52,7 @@ def _transform(job: Job, definitions: Definitions) -> tuple[graph.Model, list[Re
 
     apply_precision(model, options, binding, report)
     apply_cache(model, options, binding, report)
-    report.nodes_after = len(model.nodes())
+    report.nodes_after = model.node_count()
     return model, shapes
 
 

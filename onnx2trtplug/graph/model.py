@@ -299,6 +299,9 @@ class Model:
         """All nodes, those in bodies included."""
         return [node for graph in self.graph.walk() for node in graph.sorted_nodes()]
 
+    def node_count(self) -> int:
+        return sum(len(graph.nodes) for graph in self.graph.walk())
+
     def unique_name(self, name: str) -> str:
         unique = name
         while unique in self.names:

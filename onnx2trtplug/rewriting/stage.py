@@ -31,7 +31,7 @@ def rewrite_graph(
 ) -> Rewrite:
     """Infer the model's types, and replace every match. With `check`, a replacement that differs is a CheckError."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), NODE_LIMIT * _FRAMES_PER_NODE))
-    record = Rewrite(_node_count(model), matches={rule.name: 0 for rule in rules})
+    record = Rewrite(model.node_count(), matches={rule.name: 0 for rule in rules})
     # PyTorch's exporter leaves copies that nothing reads, which would keep what they copy from being replaced.
     prune([node for graph in model.graph.walk() for node in graph.nodes if node.op == "Identity"])
     adopted = adopt(model, registry, record, spare=custom_operators(rules))
@@ -52,7 +52,7 @@ def rewrite_graph(
             f'{len(overridable)} initializers, such as "{overridable[0].name}", are also graph inputs, so no rule '
             "relied on their values. Export with keep_initializers_as_inputs=False to let rules read them."
         )
-    record.nodes_after = _node_count(model)
+    record.nodes_after = model.node_count()
     return record
 
 
@@ -122,7 +122,3 @@ class _Rewriter:
             Replaced(name, list(draft.replaces.values()), match.removed, draft.nodes, unchecked)
         )
         return learned
-
-
-def _node_count(model: Model) -> int:
-    return sum(len(graph.nodes) for graph in model.graph.walk())
