@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..building.backends import PORTABLE_TARGETS, RTX, RTX_TARGETS, local_backend
+from ..building.backends import RTX, local_backend
 from ..building.user_plugins import sort_plugins
 from ..deployment import load_engine
 from ..errors import BackendError, Error, Unsupported
@@ -22,15 +22,12 @@ _WARM_UP_RUNS, _TIMED_RUNS = 5, 30
 
 def engine_backend(options: Options) -> str:
     """The backend that can run an engine here. Raises Unsupported if there is none."""
-    if (gpu := gpu_architecture()) is None:
+    if gpu_architecture() is None:
         raise Unsupported("this machine has no GPU")
     try:
-        name = local_backend(options.backend).name
+        return local_backend(options.backend).name
     except BackendError as error:
         raise Unsupported(str(error).partition(". ")[0].removesuffix(".")) from error
-    if name == RTX and gpu not in RTX_TARGETS and gpu < PORTABLE_TARGETS[-1]:
-        raise Unsupported(f"TensorRT-RTX does not serve SM {gpu}")
-    return name
 
 
 def run_engine(
