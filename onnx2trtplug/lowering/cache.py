@@ -58,7 +58,7 @@ def _toolchain() -> str:
     triton = importlib.util.find_spec("triton")
     if triton is None or triton.origin is None:
         raise BackendError("Compiling a plugin needs Triton. Install it with: pip install triton")
-    files = [Path(triton.origin), *map(Path(__file__).with_name, ("compiler.py", "translation.py"))]
+    files = [Path(triton.origin), *map(Path(__file__).with_name, ("compiler.py", "overlap.py", "translation.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 

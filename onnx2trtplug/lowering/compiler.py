@@ -16,6 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError
 
 from ..errors import BackendError, Error, InputError
+from . import overlap
 from .sources import definition, is_constexpr, is_tritons
 from .specialization import Compiled, Parameter, Specialization
 from .translation import Translator, triton_type
@@ -26,15 +27,26 @@ _WARP = 32
 def compile_all(jobs: Sequence[tuple[Specialization, int]]) -> Iterator[Compiled | Error]:
     """The result for each kernel and architecture, in order. Threads do, as Triton's passes and ptxas free the GIL."""
     # Triton's own cache has no bound, and line information would put this machine's paths into the engine.
-    with tempfile.TemporaryDirectory() as folder, knobs.cache.scope(), knobs.compilation.scope():
+    with tempfile.TemporaryDirectory() as folder, knobs.cache.scope(), knobs.compilation.scope(), knobs.runtime.scope():
         knobs.cache.dir = folder
         knobs.compilation.disable_line_info = True
+        knobs.runtime.add_stages_inspection_hook = _add_wait
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         try:
             with redirect_stdout(io.StringIO()):  # on a failure Triton prints the whole module
                 yield from pool.map(lambda job: _compile(*job), jobs)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _add_wait(
+    backend: Any = None, stages: Any = None, options: Any = None, language: Any = None, target: int = 0
+) -> Any:
+    """Triton calls this with a compile's stages, and with nothing for what to add to the key of its cache."""
+    if target >= overlap.OLDEST:
+        make_ptx = stages["ptx"]
+        stages["ptx"] = lambda source, metadata: overlap.with_wait(make_ptx(source, metadata))
+    return "", ""
 
 
 def _compile(kernel: Specialization, architecture: int) -> Compiled | Error:

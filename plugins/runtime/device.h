@@ -46,6 +46,7 @@ private:
 struct Function : Resource {
     void* handle = nullptr;
     unsigned threads, sharedMemory;
+    bool startsEarly;
 
     explicit Function(Image const& image) : threads(image.threads), sharedMemory(image.sharedMemory) {
         auto const& driver = Driver::get();
@@ -54,6 +55,15 @@ struct Function : Resource {
         release = [module] { Driver::get().unloadModule.attempt(module); };
         driver.moduleFunction(&handle, module, image.entry.c_str());
         if (sharedMemory > 0) driver.setFunctionAttribute(handle, Driver::maxDynamicSharedMemory, sharedMemory);
+        int version;
+        driver.version(&version);
+        startsEarly = image.waits && version >= 12030; // from CUDA 12.3 on, a graph can hold such a launch
+    }
+
+    void launch(unsigned x, unsigned y, unsigned z, void* stream, void** parameters) const {
+        LaunchAttribute early{LaunchAttribute::startEarly, {1}};
+        LaunchSettings settings{{x, y, z}, {threads, 1, 1}, sharedMemory, stream, &early, startsEarly ? 1u : 0u};
+        Driver::get().launch(&settings, handle, parameters, nullptr);
     }
 };
 

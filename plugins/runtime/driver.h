@@ -40,6 +40,20 @@ public:
     int (*const attempt)(Parameters...);
 };
 
+// CUlaunchAttribute and CUlaunchConfig.
+struct LaunchAttribute {
+    static constexpr int startEarly = 6; // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    int id;
+    alignas(8) int value[16];
+};
+
+struct LaunchSettings {
+    unsigned grid[3], block[3], sharedMemory;
+    void* stream;
+    LaunchAttribute* attributes;
+    unsigned attributeCount;
+};
+
 struct Driver {
     static constexpr int processorCount = 16, computeMajor = 75, computeMinor = 76, maxDynamicSharedMemory = 8,
                          hostMemoryMapped = 2;
@@ -51,6 +65,7 @@ struct Driver {
 
     void* const library = open();
     DriverCall<unsigned> init{library, "cuInit"};
+    DriverCall<int*> version{library, "cuDriverGetVersion"};
     DriverCall<int*, int> deviceAt{library, "cuDeviceGet"};
     DriverCall<int*, int, int> deviceAttribute{library, "cuDeviceGetAttribute"};
     DriverCall<void**, int> retainPrimaryContext{library, "cuDevicePrimaryCtxRetain"};
@@ -71,8 +86,7 @@ struct Driver {
     DriverCall<uint64_t, void const*, size_t> upload{library, "cuMemcpyHtoD_v2"};
     DriverCall<uint64_t, unsigned char, size_t> fill{library, "cuMemsetD8_v2"};
     DriverCall<void*> synchronize{library, "cuStreamSynchronize"};
-    DriverCall<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**>
-        launch{library, "cuLaunchKernel"};
+    DriverCall<LaunchSettings const*, void*, void**, void**> launch{library, "cuLaunchKernelEx"};
 
     // The calling thread's context. Like the CUDA runtime, falls back on the first device's primary context.
     void* context() const {

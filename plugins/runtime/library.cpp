@@ -109,9 +109,7 @@ public:
             if (!resident) load();
             execution.enqueue(
                 in, out, inputs, outputs, workspace, [&](int64_t kernel, int x, int y, int z, void** parameters) {
-                    Function const& function = *resident->functions[kernel];
-                    Driver::get().launch(function.handle, x, y, z, function.threads, 1, 1, function.sharedMemory,
-                        stream, parameters, nullptr);
+                    resident->functions[kernel]->launch(x, y, z, stream, parameters);
                 });
         });
     }
