@@ -22,6 +22,7 @@ from .case import Benchmark, Case, Data
 from .timing import Timing, bytes_per_microsecond, copies_to_leave_cache, measure, operations_per_microsecond, stream
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+_COMPILERS = {"compile": None, "compile-overlap": {"triton.enable_pdl": True}}
 _TURNS = 2
 _MOST_INTERPRETED_BYTES = 1 << 19
 
@@ -59,7 +60,8 @@ class Row:
         found = {"eager": case.torch}
         if compiled and case.compile is not None:
             torch.compiler.reset()  # or the sizes of earlier rows would count towards the limit on recompiles
-            found["compile"] = torch.compile(case.torch, **{"dynamic": False, **case.compile})
+            for name, options in _COMPILERS.items():
+                found[name] = torch.compile(case.torch, **{"dynamic": False, **case.compile}, options=options)
         return found | {name: peer for name, peer in case.peers.items() if peer is not None}
 
 
