@@ -1,4 +1,4 @@
-"""Lets a kernel start while the one before it in the stream still runs: CUDA's programmatic dependent launch.
+"""Lets a kernel start before the one ahead of it in the stream is complete: CUDA's programmatic dependent launch.
 
 The kernel then has to wait for that one itself. The wait goes into the finished PTX, where no pass of Triton can move a
 load across it, and after the arithmetic that the kernel begins with, which so costs no time.
@@ -9,11 +9,11 @@ import re
 OLDEST = 90
 """The first architecture that has the instructions."""
 
-# The next kernel is let in only after the wait, so it can count on all but this one having finished. The loop never
-# repeats: without it, ptxas would move the wait up past the arithmetic.
+# The loop never repeats: without it, ptxas would move the wait up past the arithmetic. There is no `launch_dependents`,
+# so the next kernel starts as this one's blocks end. With it, some kernels took up to 40% longer.
 _WAIT = """\
 \t{ .reg .pred again; .reg .b32 size; mov.u32 size, %dynamic_smem_size; setp.eq.u32 again, size, 0x7fffffff;
-\tearlier_kernel: griddepcontrol.wait; griddepcontrol.launch_dependents; @again bra.uni earlier_kernel; }
+\tearlier_kernel: griddepcontrol.wait; @again bra.uni earlier_kernel; }
 """
 _ARITHMETIC = (
     r"ld\.param|mov|cvta?|add|sub|mul|mad|fma|div|rem|rcp|neg|abs|min|max|and|or|xor|not|sh[lrf]|bf[ei]|prmt|setp|selp"
