@@ -156,6 +156,8 @@ def interact(
 
     A row is either `given` as a vector, or looked up in `tables`. MEANS is None unless there are bags to pool.
     """
+    # A bag's member can be read only when its id has come. A tile of one row has the registers to wait for several.
+    TOGETHER: tl.constexpr = 8 if ROWS == 1 else 1
     lane = tl.arange(0, SAMPLES * ROWS)
     row = FIRST + lane % ROWS
     sample = tl.program_id(0).to(tl.int64) * SAMPLES + lane // ROWS
@@ -180,14 +182,18 @@ def interact(
             stack = read(vector, is_given, column, WIDTH)
         elif MEANS is not None:
             stack = read(vector, is_given, column, WIDTH).to(tl.float32)
-            for turn in range(tl.max(end - begin)):
-                item = begin + turn
-                member, exists = locate(tables, placement, row, first_id + item * id_step, item < end, WIDTH)
-                term = read(member, exists, column, WIDTH).to(tl.float32)
-                if weights is not None:
-                    weight = tl.load(first_weight + item * weight_step, (item < end) & (item < weighted), 1)
-                    term *= weight.to(tl.float32)[:, None]
-                stack += term
+            for turn in range(0, tl.max(end - begin), TOGETHER):
+                members = ()  # type: Any
+                for ahead in tl.static_range(TOGETHER):
+                    item = begin + turn + ahead
+                    members += (locate(tables, placement, row, first_id + item * id_step, item < end, WIDTH),)
+                for ahead in tl.static_range(TOGETHER):
+                    item = begin + turn + ahead
+                    term = read(members[ahead][0], members[ahead][1], column, WIDTH).to(tl.float32)
+                    if weights is not None:
+                        weight = tl.load(first_weight + item * weight_step, (item < end) & (item < weighted), 1)
+                        term *= weight.to(tl.float32)[:, None]
+                    stack += term
             stack *= (1 / tl.where(by_row(MEANS, row) != 0, tl.maximum(end - begin, 1), 1).to(tl.float32))[:, None]
         elif vector.dtype == entry.dtype:
             stack = read(tl.where(is_given, vector, entry), is_given | found, column, WIDTH)
