@@ -2,7 +2,21 @@
 
 import numpy as np
 
-from onnx2trtplug.sdk import FLOATS, INDICES, Buffer, Field, Launcher, Plugin, Shape, Spec, cdiv, kernel, require, tl
+from onnx2trtplug.sdk import (
+    FLOATS,
+    INDICES,
+    Buffer,
+    Field,
+    Launcher,
+    Plugin,
+    Shape,
+    Spec,
+    cdiv,
+    is_static,
+    kernel,
+    require,
+    tl,
+)
 
 from ._rows import divide
 
@@ -62,7 +76,7 @@ class MeshGrid(Plugin):
 
     def launch(self, run: Launcher, *inputs: Buffer) -> None:
         y = run.outputs[0]
-        block = 4096 // y.dtype.itemsize
+        block = (4096 if is_static(y.size) else 2048) // y.dtype.itemsize
         vectors, ramps = (inputs, None) if self.num_inputs else (None, (self.starts, self.strides))
         run(mesh_grid, cdiv(y.size, block), vectors, tuple(run.outputs), y.shape, y.size, ramps, block)
 
