@@ -55,10 +55,11 @@ def load_rules(
     defaults: bool = True,
     parameters: Mapping[str, Any] | None = None,
 ) -> list[Rule]:
-    """The rules to run, each checked against its plugins. The keys of `parameters` are `RULE.NAME`."""
+    """The rules to run. What the user wrote or set is checked against the plugins. `parameters` are by `RULE.NAME`."""
     rules = read_rules(paths, registry)
     chosen = {r for r in rules.values() if not r.is_builtin or (defaults and not r.file.off_by_default)}
     chosen = (chosen | {find_rule(rules, name) for name in on}) - {find_rule(rules, name) for name in skip}
+    unchecked = {rule for rule in chosen if not rule.is_builtin}
     for key, value in (parameters or {}).items():
         name, dot, parameter = key.rpartition(".")
         if not dot:
@@ -66,4 +67,5 @@ def load_rules(
         if (rule := find_rule(rules, name)) not in chosen:
             raise InputError(f"--set {key} is for a rule that is off. Turn it on with --rule {name}.")
         rule.set_parameter(parameter, value)
-    return [rule for rule in rules.values() if rule in chosen and rule.variants]
+        unchecked.add(rule)
+    return [rule for rule in rules.values() if rule in chosen and (rule not in unchecked or rule.variants)]

@@ -93,8 +93,9 @@ def walk(*patterns: Pattern) -> Iterator[Pattern]:
 
 
 def bound_names(*patterns: Pattern) -> set[str]:
-    names = {pattern.name for pattern in walk(*patterns) if isinstance(pattern, Name)}
-    names.update(name for pattern in walk(*patterns) if isinstance(pattern, Operator) for name in pattern.outputs)
+    every = list(walk(*patterns))
+    names = {pattern.name for pattern in every if isinstance(pattern, Name)}
+    names.update(name for pattern in every if isinstance(pattern, Operator) for name in pattern.outputs)
     return (names | {name.removesuffix(syntax.ITEM) for name in names}) - {"_"}
 
 
@@ -108,7 +109,7 @@ def first_operators(pattern: Pattern) -> list[Operator]:
 class PatternReader:
     def __init__(self, match: Mapping[Text, Text], sub_patterns: Mapping[Text, Text], used_later: set[str]) -> None:
         """`used_later` holds the names that conditions and the replacement read."""
-        self.sub_patterns = dict(_sub_pattern(key, text) for key, text in sub_patterns.items())
+        self.sub_patterns = dict(read_sub_pattern(key, text) for key, text in sub_patterns.items())
         self.operators = 0
         self.lines: dict[str, tuple[list[str], Text, ast.expr]] = {}
         self.uses: Counter[str] = Counter()
@@ -120,6 +121,7 @@ class PatternReader:
             self.lines.update((name, (names, text, tree)) for name in names if name != "_")
         self.used_later = used_later
         self._built: dict[str, Name | None] = {}
+        self._patterns: dict[tuple[ast.expr, int], Pattern] = {}
 
     def named(self, name: str, place: Place) -> Name:
         if name not in self.lines:
@@ -165,9 +167,9 @@ class PatternReader:
                     arguments[parameter] = self._expand(argument, text, calling, given), self.operators - before
                     self.operators = before
                 return self._expand(body, text, (*calling, name), arguments)
-        return type(tree)(
-            **{field: self._expand(value, text, calling, given) for field, value in ast.iter_fields(tree)}
-        )
+        fields = {field: getattr(tree, field, None) for field in tree._fields}
+        expanded = {field: self._expand(value, text, calling, given) for field, value in fields.items()}
+        return tree if expanded == fields else type(tree)(**expanded)
 
     def _count(self, operators: int, text: Text) -> None:
         self.operators += operators
@@ -175,6 +177,12 @@ class PatternReader:
             raise text.place.error(f"the pattern has more than the limit of {NODE_LIMIT} operators. Split it.")
 
     def _read(self, tree: ast.expr, text: Text) -> Pattern:
+        """Sub-patterns put the same tree in many places."""
+        if (tree, text.place.line) not in self._patterns:
+            self._patterns[tree, text.place.line] = self._pattern(tree, text)
+        return self._patterns[tree, text.place.line]
+
+    def _pattern(self, tree: ast.expr, text: Text) -> Pattern:
         if name := syntax.variable(tree):
             return Anything() if name == "_" else self.named(name, text.place)
         match tree:
@@ -252,7 +260,7 @@ class PatternReader:
         return tuple(operands)
 
 
-def _sub_pattern(key: Text, text: Text) -> tuple[str, tuple[list[str], ast.expr]]:
+def read_sub_pattern(key: Text, text: Text) -> tuple[str, tuple[list[str], ast.expr]]:
     match syntax.parse(key):
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
             parameters = [argument.id for argument in arguments if isinstance(argument, ast.Name)]

@@ -6,6 +6,7 @@ import ast
 import re
 import warnings
 from functools import lru_cache
+from itertools import chain
 
 from .source import Text
 
@@ -62,15 +63,13 @@ def variable(tree: ast.expr) -> str | None:
     return None
 
 
-def variables(tree: ast.AST) -> list[str]:
+@lru_cache(4096)
+def variables(tree: ast.AST) -> tuple[str, ...]:
     """Every name that `tree` reads, once for each time that it does."""
     if isinstance(tree, ast.Name | ast.Subscript) and (name := variable(tree)):
-        return [name]
-    if isinstance(tree, ast.Call):
-        return [
-            name for child in (*tree.args, *(keyword.value for keyword in tree.keywords)) for name in variables(child)
-        ]
-    return [name for child in ast.iter_child_nodes(tree) for name in variables(child)]
+        return (name,)
+    children = (*tree.args, *tree.keywords) if isinstance(tree, ast.Call) else ast.iter_child_nodes(tree)
+    return tuple(chain.from_iterable(map(variables, children)))
 
 
 def targets(key: Text) -> list[str]:
@@ -97,5 +96,6 @@ def _dotted(tree: ast.expr) -> list[str]:
     return [*_dotted(tree.value), tree.attr] if isinstance(tree, ast.Attribute) else [getattr(tree, "id", "")]
 
 
+@lru_cache(1024)
 def show(tree: ast.AST) -> str:
     return tree.id if isinstance(tree, ast.Name) else ast.unparse(tree).replace(f".{_OPTIONAL}", "?")

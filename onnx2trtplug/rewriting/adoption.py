@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from ..errors import InputError, Unsupported
 from ..graph import PLUGIN_DOMAIN, Model, Node, schemas
@@ -19,17 +20,17 @@ def custom_operators(rules: Iterable[Rule]) -> set[tuple[str, str]]:
 
 def keeps_function(rules: Iterable[Rule], registry: Registry) -> Callable[[str, str], bool]:
     """Which model-local functions stay whole: those that a rule names, and those in the plugin domain."""
-    named = custom_operators(rules)
-    return lambda domain, name: (domain, name) in named or (domain == PLUGIN_DOMAIN and name in registry.names())
+    named = cache(lambda: custom_operators(rules))  # most models have no functions
+    return lambda domain, name: (domain, name) in named() or (domain == PLUGIN_DOMAIN and name in registry.names())
 
 
-def adopt(model: Model, registry: Registry, record: Rewrite, spare: set[tuple[str, str]]) -> list[Node]:
-    """Operators in `spare` are left for rules to match. Returns the new nodes."""
-    names = registry.names()
+def adopt(model: Model, registry: Registry, record: Rewrite, rules: Iterable[Rule] = ()) -> list[Node]:
+    """Operators that `rules` name are left for them to match. Returns the new nodes."""
+    names, spare = registry.names(), cache(lambda: custom_operators(rules))
     adopted = []
     for node in [node for graph in model.graph.walk() for node in graph.nodes if node.op in names]:
         is_standard = not node.domain and node.op in schemas.operator_names()
-        if node.plugin or node.origin or is_standard or (node.domain, node.op) in spare:
+        if node.plugin or node.origin or is_standard or (node.domain, node.op) in spare():
             continue
         given = dict(node.attributes)
         version, namespace = given.pop("plugin_version", None), given.pop("plugin_namespace", None)

@@ -8,6 +8,7 @@ from typing import Any
 from ..graph import Graph, Node, Tensor
 from ..language import Rule, Variant
 from ..language.patterns import ASSOCIATIVE, Alternatives, Operator, Pattern, first_operators, parts
+from ..language.screening import may_match
 from .matcher import is_copy
 
 Outline = tuple[Any, ...] | None
@@ -25,6 +26,7 @@ class Index:
         self._fits: dict[tuple[Pattern, Outline], bool] = {}
         self._by_op: dict[str, list[Variant]] = {}
         self._by_outline: dict[Outline, list[Variant]] = {}
+        rules = [rule for rule in rules if not rule.is_builtin or may_match(rule.file, self._present)]
         for variant in (variant for rule in rules for variant in rule.variants):
             if all(self._can_match(root, None) for root in variant.roots):
                 for op in {first.op for first in first_operators(variant.roots[0])}:
@@ -56,8 +58,9 @@ class Index:
             return False
         # An attribute or an absent input is like a tensor that no node makes.
         inputs: list[Outline] = [None] if outline is None else [(), *outline[1:]]
-        if pattern.op in ASSOCIATIVE and len(pattern.inputs) > 2 and any(o and o[0] == pattern.op for o in inputs):
-            inputs = [None]
+        if pattern.op in ASSOCIATIVE and len(pattern.inputs) > 2:
+            for each in inputs:  # which grows, as an operand may be an input of another such node
+                inputs += each[1:] if each and each[0] == pattern.op else ()
         return all(any(self._can_match(part, each) for each in inputs) for part in parts(pattern))
 
 

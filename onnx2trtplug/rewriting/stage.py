@@ -11,7 +11,7 @@ from ..graph.model import prune
 from ..language import Rule, Variant
 from ..language.patterns import NODE_LIMIT
 from ..sdk.registry import Registry
-from .adoption import adopt, complete, custom_operators
+from .adoption import adopt, complete
 from .applying import apply
 from .checking import Checker
 from .finding import Match, find, is_still_possible
@@ -34,14 +34,14 @@ def rewrite_graph(
     record = Rewrite(model.node_count(), matches={rule.name: 0 for rule in rules})
     # PyTorch's exporter leaves copies that nothing reads, which would keep what they copy from being replaced.
     prune([node for graph in model.graph.walk() for node in graph.nodes if node.op == "Identity"])
-    adopted = adopt(model, registry, record, spare=custom_operators(rules))
+    adopted = adopt(model, registry, record, rules)
     rewriter = _Rewriter(model, rules, record, Checker() if check else None, before_each)
     while True:
         # A replacement can reveal the type of a custom node's output, on which matches further on depend.
         rewriter.inference.graph(model.graph)
         learned = [rewriter.run(graph) for graph in model.graph.walk()]
         if not any(learned):
-            adopted += (late := adopt(model, registry, record, spare=set()))
+            adopted += (late := adopt(model, registry, record))
             if not late:
                 break
     complete(node for node in adopted if node.graph is not None)
