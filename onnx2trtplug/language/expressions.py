@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ WORK_LIMIT = 2_000_000
 """On the list elements that the expressions of one match may build."""
 _LARGEST_INTEGER = 1 << 128
 READ_ELSEWHERE = "is_read_elsewhere"
+_BUILD_LISTS = ("range", "zip", "list", "sorted")
 
 
 class Scope:
@@ -71,6 +73,10 @@ class Expression:
     text: Text
     run: Run
     names: frozenset[str]
+
+    @cached_property
+    def items(self) -> list[str]:
+        return [name for name in self.names if name.endswith(syntax.ITEM)]
 
     def __call__(self, scope: Scope) -> Any:
         """Raises Unsupported when the values at hand do not suit it, as when a tensor is not a constant."""
@@ -194,7 +200,7 @@ class _Compiler:
                 known = [known for known in self.vocabulary.names if not known.endswith(syntax.ITEM)]
                 raise self.text.place.error(f"`{name}` is not a name in this rule.{suggest(name, known)}")
             self.used.add(name)
-        return lambda scope: scope.get(name)
+        return operator.methodcaller("get", name)
 
     def subscript(self, tree: ast.expr, whole: Run, index: ast.expr, inner: frozenset[str]) -> Run:
         if "i" not in inner and (item := syntax.variable(tree)) and item in self.vocabulary.names:
@@ -252,6 +258,9 @@ class _Compiler:
 
     def call(self, call: ast.Call, inner: frozenset[str]) -> Run:
         name = syntax.show(call.func)
+        is_plain = len(call.args) in (1, 2) and not call.keywords and ast.Starred not in map(type, call.args)
+        if is_plain and name in self.vocabulary.helpers and name not in (READ_ELSEWHERE, *_BUILD_LISTS):
+            return _plain_call(self.vocabulary.helpers[name], *(self.compile(part, inner) for part in call.args))
         arguments = self.spread(call.args, inner)
         if name == READ_ELSEWHERE:
             self.used.add(READ_ELSEWHERE)
@@ -262,9 +271,16 @@ class _Compiler:
             raise self.text.place.error(f"`{name}` is not a helper function.{remedy}")
         function = self.vocabulary.helpers[name]
         named = {str(keyword.arg): self.compile(keyword.value, inner) for keyword in call.keywords}
-        if name in ("range", "zip", "list", "sorted"):
+        if name in _BUILD_LISTS:
             return lambda scope: scope.built(function(*arguments(scope)))
         return lambda scope: function(*arguments(scope), **{key: run(scope) for key, run in named.items()})
+
+
+def _plain_call(function: Callable[..., Any], first: Run, second: Run | None = None) -> Run:
+    """Most calls are such, and conditions are tried thousands of times."""
+    if second is None:
+        return lambda scope: function(first(scope))
+    return lambda scope: function(first(scope), second(scope))
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], first: Run, second: Run) -> Run:
@@ -282,20 +298,24 @@ def _arithmetic(function: Callable[[Any, Any], Any], first: Run, second: Run) ->
 
 
 def _short_circuit(parts: list[Run], stop_at: bool) -> Run:
+    *leading, last = parts
+
     def run(scope: Scope) -> Any:
-        for part in parts[:-1]:
+        for part in leading:
             result = part(scope)
             if (result is not None if isinstance(result, np.ndarray) else bool(result)) is stop_at:
                 return result
-        return parts[-1](scope)
+        return last(scope)
 
     return run
 
 
 def _comparison(tests: list[Callable[[Any, Any], bool]], parts: list[Run]) -> Run:
+    steps = list(zip(tests, parts[1:], strict=True))
+
     def run(scope: Scope) -> bool:
         left = parts[0](scope)
-        for test, part in zip(tests, parts[1:], strict=True):
+        for test, part in steps:
             if not test(left, right := part(scope)):
                 return False
             left = right

@@ -39,6 +39,10 @@ class Variant:
         return {name: found for name in self.matched if (found := [c for c in early if name in c.names])}
 
     @cached_property
+    def all_early(self) -> set[Expression]:
+        return {condition for conditions in self.early_conditions.values() for condition in conditions}
+
+    @cached_property
     def operators(self) -> list[Operator]:
         return [pattern for pattern in walk(*self.roots) if isinstance(pattern, Operator)]
 

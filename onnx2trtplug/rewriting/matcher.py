@@ -108,7 +108,7 @@ class Search:
         return bool(self.nodes) and accept(scope)
 
     def _holds_at_the_end(self, condition: Expression, scope: Scope) -> bool:
-        if not (items := [name for name in condition.names if name.endswith(ITEM)]):
+        if not (items := condition.items):
             return self._was_tried(condition) or self._holds(condition, scope)
         for row in zip(*(self.values.get(name.removesuffix(ITEM)) or () for name in items), strict=False):
             scope.local.update(zip(items, row, strict=True))
@@ -117,9 +117,7 @@ class Search:
         return True
 
     def _was_tried(self, condition: Expression) -> bool:
-        return condition.names <= self.values.keys() and any(
-            condition in self._early.get(n, ()) for n in condition.names
-        )
+        return not self.explain and condition in self.variant.all_early and condition.names <= self.values.keys()
 
     def _holds(self, condition: Expression, scope: Scope) -> bool:
         try:
@@ -161,7 +159,7 @@ class Search:
         if self.explain or type(value) is not Tensor or value.from_shapes:
             return None
         node = value.producer
-        return "" if node is None else None if is_copy(node) else node.op
+        return "" if node is None else None if node.op in _COPIES and is_copy(node) else node.op
 
     def _literal(self, pattern: Literal, value: Any, then: Then) -> bool:
         try:
@@ -187,7 +185,7 @@ class Search:
             return False
         values[name] = value.value if type(value) is Axes else value
         inner = pattern.pattern
-        if self._early_conditions_hold(name) and (
+        if (name not in self._early or self._early_conditions_hold(name)) and (
             then() if inner is None else _STEPS[type(inner)](self, inner, value, then)
         ):
             return True
@@ -195,7 +193,7 @@ class Search:
         return False
 
     def _early_conditions_hold(self, name: str) -> bool:
-        for condition in self._early.get(name, ()):
+        for condition in self._early[name]:
             if condition.names <= self.values.keys() and not self._holds(condition, Scope(self.values, {}, ())):
                 return False
         return True
@@ -304,7 +302,7 @@ class Search:
 
         def group(indices: tuple[int, ...], tensor: Tensor | None, rest: Then) -> bool:
             if len(indices) == 1:
-                return self.match(operands[indices[0]], tensor, rest)
+                return _STEPS[type(operand := operands[indices[0]])](self, operand, tensor, rest)
             return self._operator(pattern, tensor, rest, [operands[at] for at in indices])
 
         splits = _splits(pattern.op, tuple(operands), *ops)

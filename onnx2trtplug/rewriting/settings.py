@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ _REDUNDANT = {"kernel_shape": ("Conv", "ConvTranspose"), "num_outputs": ("Split"
 
 def line_up(pattern: Operator, node: Node, opset: int) -> list[Pair]:
     """What each part of `pattern` must match. Raises Unsupported if the node has something that it does not allow."""
+    if len(node.inputs) == len(pattern.inputs) and _is_plain(pattern, opset) and not node.attributes:
+        return list(zip(pattern.inputs, node.inputs, strict=True))
     latest, own = (None, None) if node.domain else (schemas.schema(node.op), schemas.schema(node.op, opset))
     refuse_flattening(node, opset)
     is_even_split = own and node.op == "Split" and schemas.setting(node, "split", opset) is None
@@ -51,6 +54,15 @@ def line_up(pattern: Operator, node: Node, opset: int) -> list[Pair]:
     if not pattern.any_settings:
         _require_defaults(node, named, latest, own)
     return pairs
+
+
+@lru_cache(1 << 14)
+def _is_plain(pattern: Operator, opset: int) -> bool:
+    """For an operator such as Sub or Sqrt, which has fixed inputs and nothing to set."""
+    own, latest = schemas.schema(pattern.op, opset), schemas.schema(pattern.op)
+    if pattern.domain or pattern.settings or own is None or latest is None or Each in map(type, pattern.inputs):
+        return False
+    return own.inputs == latest.inputs and not (own.attributes or latest.attributes or {"axis", "axes"} & {*own.inputs})
 
 
 def refuse_flattening(node: Node, opset: int) -> None:
