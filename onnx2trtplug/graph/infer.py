@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from itertools import count
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ _LARGEST_COMPUTED_CONSTANT = 1 << 24
 _NEVER_CONSTANT = RANDOM | {"QuantizeLinear", "DequantizeLinear"}
 _SHAPED_BY_FLOATS = {"Resize", "Upsample", "Range", "OneHot"}
 _CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+_serialized, _is_from_shapes = methodcaller("SerializeToString"), attrgetter("from_shapes")
 _size_numbers = count()
 
 
@@ -76,7 +78,7 @@ class Inference:
         else:
             types = self._standard_types(node)
         pure = not node.domain and not node.bodies and node.op not in _NEVER_CONSTANT
-        from_shapes = pure and (node.op in READS_ONLY_SHAPE or all(t.from_shapes for t in node.inputs if t))
+        from_shapes = pure and (node.op in READS_ONLY_SHAPE or all(map(_is_from_shapes, filter(None, node.inputs))))
         constant = from_shapes and all(t.constant for t in node.inputs if t)
         for index, tensor in enumerate(node.outputs):
             if tensor is not None:
@@ -103,7 +105,7 @@ class Inference:
 
     def _standard_types(self, node: Node) -> list[_Type]:
         if node.proto is not None:
-            settings: Any = tuple([attribute.SerializeToString() for attribute in node.proto.attribute])
+            settings: Any = tuple(map(_serialized, node.proto.attribute[:]))
         else:
             settings = repr(node.attributes)
         by_value = node.op not in BROADCASTING

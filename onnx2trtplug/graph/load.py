@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +90,7 @@ def _import(model: Model, proto: onnx.GraphProto, owner: Node | None, outer: Cha
         raise InputError("it has sparse initializers, which TensorRT does not read. Store them as dense tensors.")
     for stored in proto.initializer:
         tensor = define(stored.name)
-        tensor.data, tensor.dtype, tensor.shape = stored, weights.dtype_of(stored.data_type), tuple(stored.dims)
+        tensor.data, tensor.dtype, tensor.shape = stored, weights.dtype_of(stored.data_type), tuple(stored.dims[:])
         tensor.constant = tensor.from_shapes = True
         graph.initializers[tensor] = None
     for declared in proto.input:
@@ -98,10 +100,11 @@ def _import(model: Model, proto: onnx.GraphProto, owner: Node | None, outer: Cha
             tensor.constant = tensor.from_shapes = False
             graph.inputs.append(tensor)
 
+    # To slice a short repeated field is quicker than to iterate over it.
     stored_nodes = list(proto.node)
     nodes = []
     for item in stored_nodes:
-        outputs = [define(name) if name else None for name in item.output]
+        outputs = [define(name) if name else None for name in item.output[:]]
         node = Node(item.op_type, (), outputs, domain=normal_domain(item.domain), name=item.name, proto=item)
         node.graph = graph
         for output in outputs:
@@ -109,7 +112,7 @@ def _import(model: Model, proto: onnx.GraphProto, owner: Node | None, outer: Cha
                 output.producer = node
         nodes.append(node)
     for node, item in zip(nodes, stored_nodes, strict=True):
-        node.inputs = [find(name) if name else None for name in item.input]
+        node.inputs = [find(name) if name else None for name in item.input[:]]
         for read in node.inputs:
             if read is not None:
                 read.readers[node] = None
@@ -129,18 +132,19 @@ def _import(model: Model, proto: onnx.GraphProto, owner: Node | None, outer: Cha
     model.names.update(dict.fromkeys([node.name for node in nodes], 0))
     # Protobuf gives bytes for a string that is not UTF-8.
     dimensions = [dim.dim_param for declared in proto.input for dim in declared.type.tensor_type.shape.dim]
-    for name in (*local, *dimensions, *(text for node in nodes for text in (node.name, node.op, node.domain))):
-        if isinstance(name, bytes):
-            raise InputError(f"the name {name!r} is not UTF-8. Rename it, or export the model again.")
+    texts = [*local, *dimensions, *chain.from_iterable(map(attrgetter("name", "op", "domain"), nodes))]
+    if bytes in set(map(type, texts)):
+        name = next(text for text in texts if isinstance(text, bytes))
+        raise InputError(f"the name {name!r} is not UTF-8. Rename it, or export the model again.")
     _sort(graph, nodes)
     return graph
 
 
 def _sort(graph: Graph, nodes: list[Node]) -> None:
     """Give each node its level. Nodes that are in a valid order keep it."""
+    entered = set()
     for root in nodes:
         stack = [root]
-        entered = set()
         while stack:
             node = stack[-1]
             waiting = [t.producer for t in node.needs() if t.producer and not t.producer.level and t.graph is graph]

@@ -164,7 +164,7 @@ class Node:
     def attributes(self) -> dict[str, Any]:
         """Numbers, strings, lists and arrays. Graphs are in `bodies`; defaults are in `schemas.setting`."""
         if self._attributes is None:
-            stored = self.proto.attribute if self.proto is not None else ()
+            stored = self.proto.attribute[:] if self.proto is not None else ()
             self._attributes = {item.name: decode_attribute(item) for item in stored if item.name not in self.bodies}
         return self._attributes
 
@@ -184,7 +184,7 @@ class Node:
 
     def needs(self) -> list[Tensor]:
         """The inputs, and the outer tensors that the bodies capture."""
-        needed = [tensor for tensor in self.inputs if tensor is not None]
+        needed = [*filter(None, self.inputs)]
         for body in self.bodies.values():
             used = [*body.outputs, *(tensor for node in body.nodes for tensor in node.needs())]
             needed += [tensor for tensor in used if tensor.graph is not body]
@@ -316,7 +316,7 @@ def prune(nodes: Iterable[Node]) -> None:
     pending = list(nodes)
     while pending:
         node = pending.pop()
-        if node.graph is None or any(tensor and (tensor.readers or tensor.is_output) for tensor in node.outputs):
+        if node.graph is None or any(map(_is_read, node.outputs)):
             continue
         needed = node.needs()
         node.graph.remove(node)
@@ -325,6 +325,10 @@ def prune(nodes: Iterable[Node]) -> None:
                 pending.append(tensor.producer)
             else:
                 discard(tensor)
+
+
+def _is_read(tensor: Tensor | None) -> bool:
+    return tensor is not None and (bool(tensor.readers) or tensor.is_output)
 
 
 def discard(tensor: Tensor) -> None:

@@ -74,6 +74,8 @@ def splice(data: Bytes, wanted: Callable[[int, int], bool], rewrite: Callable[[i
 
 
 def _read_varint(data: Bytes, position: int, end: int) -> tuple[int, int]:
+    if position < end and (value := data[position]) < 128:
+        return value, position + 1
     value = shift = 0
     while position < end and shift < 70:
         byte = data[position]
