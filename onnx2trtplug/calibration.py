@@ -14,7 +14,6 @@ from .graph import Model
 from .jobs.inputs import Inputs
 from .options import Method, Options, flag
 from .outputs import Outputs
-from .precision import reduce_precision
 from .quantization import (
     Binding,
     Cache,
@@ -27,8 +26,6 @@ from .quantization import (
     read_renames,
     write_cache,
 )
-from .quantization.calibrator import HEADERS, find_scales
-from .quantization.samples import Samples
 from .rewriting import rewrite_graph
 from .rewriting.adoption import custom_operators
 from .sdk.rounding import LEVELS
@@ -65,6 +62,9 @@ def bind_cache(model: Model, options: Options) -> Binding | None:
 def apply_precision(model: Model, options: Options, binding: Binding | None, report: reports.Report) -> None:
     if (dtype := _NARROW_TYPES.get(options.precision or "")) is None:
         return
+    from .precision import reduce_precision
+    from .quantization.samples import Samples
+
     _log.info("Converting to %s", dtype)
     record = reduce_precision(
         model,
@@ -108,6 +108,9 @@ def preview_cache(path: Path, options: Options) -> tuple[Binding, Calibration]:
 def calibrate(
     path: Path, data: Path, output: Path, method: Method, percentile: float, batch_size: int, options: Options
 ) -> Cache:
+    from .quantization.calibrator import HEADERS, find_scales
+    from .quantization.samples import Samples
+
     if method not in HEADERS:
         raise InputError(f"--method cannot be {method!r}. Choose from: {', '.join(HEADERS)}.")
     if not 50 <= percentile <= 100:

@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING
 from . import graph
 from .building.process import TensorRT
 from .building.shapes import Requests, apply_shape_options
-from .building.stage import Build
 from .calibration import apply_cache, apply_precision, bind_cache
 from .definitions import Definitions, load_definitions
 from .jobs.matches import record_matches
-from .lowering import lower
 from .rewriting import rewrite_graph
 
 if TYPE_CHECKING:
@@ -22,6 +20,9 @@ _log = logging.getLogger(__name__)
 
 
 def convert(job: Job, tensorrt: TensorRT) -> None:
+    from .building.stage import Build
+    from .lowering import lower
+
     definitions = load_definitions(job.options, tensorrt)
     model, shapes = _transform(job, definitions)
     lowering = lower(model, tensorrt.backend.targets, _log_compiles, data_name=f"{job.output.stem}.data")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
+import os
 import signal
 import sys
 from typing import Annotated
@@ -49,7 +49,7 @@ def _program(
 
 @collecting_rarely()
 def main() -> None:
-    atexit.register(skip_last_collection)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # to look for them, it opens every installed package
     # A job that is cancelled cleans up as it does after Ctrl-C.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
@@ -60,3 +60,5 @@ def main() -> None:
         failure = as_error(error)
         print_error(failure)
         sys.exit(failure.exit_status)
+    finally:
+        skip_last_collection()
