@@ -62,7 +62,7 @@ def describe(result: dict[str, Any]) -> str:
     lines = [f"{result['name']} {result['size']} ({arguments})"]
     if "ours" in result:
         plain = {label: taken for label, taken in result["ours"].items() if " " not in label}
-        parts = [times(plain), times(result["peers"]), f"floor {result['floor']:.2f}"]
+        parts = [times(plain), times(result["peers"]), f"floor {result['floor']:.2f}, copy {result['copy']:.2f}"]
         parts += [f"{result['floor'] / max(plain.values()):.0%} of floor speed"] if plain else []
         parts += [f"{ratio:.2f}x"] if (ratio := speedup(result)) else []
         lines.append(" | ".join(filter(None, parts)))

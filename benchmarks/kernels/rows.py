@@ -19,7 +19,15 @@ from onnx2trtplug.sdk import Plugin
 from . import cases
 from .calls import lowered_call, specs, to_numpy, to_torch
 from .case import Benchmark, Case, Data
-from .timing import Timing, bytes_per_microsecond, copies_to_leave_cache, measure, operations_per_microsecond, stream
+from .timing import (
+    Timing,
+    bytes_per_microsecond,
+    copies_to_leave_cache,
+    copy_microseconds,
+    measure,
+    operations_per_microsecond,
+    stream,
+)
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 _COMPILERS = {"compile": None, "compile-overlap": {"triton.enable_pdl": True}}
@@ -153,6 +161,7 @@ def time(row: Row) -> dict[str, Any]:
         "peers": {name: timing.microseconds for name, timing in peers.items()},
         "not_graphed": [name for name, timing in peers.items() if not timing.graphed],
         "floor": max(traffic / bytes_per_microsecond(), arithmetic),
+        "copy": copy_microseconds(traffic),
         "bytes": traffic,
         "operations": case.operations,
         "failures": failures,

@@ -81,6 +81,12 @@ def _median(call: Callable[[], object], count: int) -> float:
     return 1000 * statistics.median(start.elapsed_time(end) for start, end in itertools.pairwise(events))
 
 
+def copy_microseconds(traffic: int) -> float:
+    """The time of PyTorch's plainest kernel that reads and writes this many bytes in all, its start and end included."""
+    sources = [[torch.randn(max(traffic // 8, 1), device="cuda")] for _ in range(copies_to_leave_cache(traffic))]
+    return measure(torch.neg, sources).microseconds
+
+
 @cache
 def bytes_per_microsecond() -> float:
     """Bytes read and written by the faster of a copy and an elementwise kernel, on a gigabyte."""
