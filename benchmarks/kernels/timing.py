@@ -82,7 +82,7 @@ def _median(call: Callable[[], object], count: int) -> float:
 
 
 def copy_microseconds(traffic: int) -> float:
-    """The time of PyTorch's plainest kernel that reads and writes this many bytes in all, its start and end included."""
+    """The time of PyTorch's plainest kernel, start and end included, that reads and writes this many bytes in all."""
     sources = [[torch.randn(max(traffic // 8, 1), device="cuda")] for _ in range(copies_to_leave_cache(traffic))]
     return measure(torch.neg, sources).microseconds
 
