@@ -19,6 +19,18 @@ def collecting_rarely() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+@contextmanager
+def collecting_on_request() -> Iterator[None]:
+    """For threads that parse Python. In 3.11, `ast.parse` fails if a collection inside it lets another thread parse."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def skip_last_collection() -> None:
     """Python walks every object once more on its way out. Triton's bindings need that, or they print leak warnings."""
     if "triton" not in sys.modules:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import tempfile
@@ -15,6 +16,7 @@ from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError
 
+from ..collector import collecting_on_request
 from ..errors import BackendError, Error, InputError
 from . import overlap
 from .sources import definition, is_constexpr, is_tritons
@@ -33,8 +35,10 @@ def compile_all(jobs: Sequence[tuple[Specialization, int]]) -> Iterator[Compiled
         knobs.runtime.add_stages_inspection_hook = _add_wait
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         try:
-            with redirect_stdout(io.StringIO()):  # on a failure Triton prints the whole module
-                yield from pool.map(lambda job: _compile(*job), jobs)
+            with collecting_on_request(), redirect_stdout(io.StringIO()):  # on a failure Triton prints the whole module
+                for result in pool.map(lambda job: _compile(*job), jobs):
+                    yield result
+                    gc.collect(0)
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -1,6 +1,8 @@
+import gc
 import os
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from onnx2trtplug.lowering.targets import builds
 from onnx2trtplug.sdk import Plugin, Size, Spec, cdiv, float16, float32, int8, kernel, maximum, minimum, tl, uint8
 from onnx2trtplug.sdk.registry import load_plugins
 from tests.runtime.plugins import BLOCK, Everything, Shaped, add, everything_inputs, model_with
-from tests.support.kernels import compile_plugin
+from tests.support.kernels import compile_plugin, plugin_class
 
 N, M = Size.named("n"), Size.named("m")
 
@@ -260,3 +262,17 @@ def test_uint8_tensors_are_refused_and_uint8_constants_become_bytes():
     plugin = Launching(does=lambda run, x, y: run(add, 1, x, run.constant(np.array([200], uint8)), y, BLOCK, 1))
     (constant,) = lower_plugin(plugin, [Spec(float32, [BLOCK])], [80]).constants
     assert (constant.dtype, constant.tobytes()) == (int8, b"\xc8")
+
+
+def test_parallel_compiles_survive_collections_that_switch_threads(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNX2TRTPLUG_CACHE", str(tmp_path))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4))
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(lambda *_: time.sleep(1e-4))
+    gc.set_threshold(20)
+    try:
+        lowered = compile_plugin(plugin_class("LayerNorm")(), np.ones((3, 64), float32), dynamic={0: [0, 1]})
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*thresholds)
+    assert len(lowered.kernels) > 4
