@@ -43,13 +43,17 @@ def test_an_image_smaller_than_the_window_has_no_columns(run_plugin):
     assert_computes(run_plugin, Unfold(kernel_size=5), [x], torch.zeros(1, 50, 0), dynamic={0: [2, 3]})
 
 
-def test_a_thread_repeats_its_run_in_later_planes(run_plugin, monkeypatch):
-    monkeypatch.setitem(Unfold.launch.__globals__, "work_share", lambda *_, least, most: most)
-    check(run_plugin, (3, 9, 5, 11), SQUARE, float16, dynamic=False)
+def test_taps_that_do_not_divide_into_equal_groups(run_plugin):
+    check(run_plugin, (3, 2, 5, 21), {"kernel_size": (1, 13), "padding": (0, 2)}, float16, dynamic=False)
 
 
-def test_lines_shorter_than_a_run(run_plugin):
-    check(run_plugin, (2, 2, 4, 3), SQUARE, float16, dynamic=True)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_padding_that_needs_64_bit_indices(run_plugin, dynamic):
+    x, window = features(1, 2, 3, 4), {"kernel_size": 3, "padding": (50_000, 50_000), "stride": 50_000}
+    (y,) = run_plugin(Unfold(**window), x, dynamic=dynamic and {0: [2, 3]})
+    expected = np.zeros((1, 18, 9), x.dtype)
+    expected[0, :, 4] = x[0, :, :3, :3].reshape(-1)
+    np.testing.assert_array_equal(y, expected)
 
 
 @pytest.mark.parametrize("window", [SQUARE, UNEVEN, PATCHES], ids=["square", "uneven", "patches"])
