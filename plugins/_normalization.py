@@ -89,24 +89,40 @@ def normalize_held(
     VECTOR: tl.constexpr,
     LINES: tl.constexpr,
     BLOCK: tl.constexpr,
+    PIECES: tl.constexpr,
 ) -> None:
+    """A line is held in PIECES blocks, so that its length need not be rounded up to a power of two."""
     start, exists, stride = locate(outer, length, inner, LINES)
-    column = tl.arange(0, BLOCK)[None, :]
-    offset, inside = start + column.to(tl.int64) * stride, column < length
-    values, scale, shift = load_tile(tensors, offset, exists, column, inside, STEPS, VECTOR)
-    if tensors[6] is not None:
-        store_real(tensors[6] + offset, values, exists & inside, None)
-    values = tl.where(inside, values, 0.0)
+    pieces = ()  # type: Any
+    total = -0.0
+    for piece in tl.static_range(PIECES):
+        column = piece * BLOCK + tl.arange(0, BLOCK)[None, :]
+        offset, inside = start + column.to(tl.int64) * stride, column < length
+        values, scale, shift = load_tile(tensors, offset, exists, column, inside, STEPS, VECTOR)
+        pieces += ((values, scale, shift, offset, inside),)
+        total += tl.where(inside, values, 0.0)
+    mean = tl.sum(total, 1, keep_dims=True) * (1 / length) if CENTER else 0.0
+
+    rest, squares = -0.0, -0.0
+    for piece in tl.static_range(PIECES):
+        values, _, _, offset, inside = pieces[piece]
+        if tensors[6] is not None:
+            store_real(tensors[6] + offset, values, exists & inside, None)
+        values = tl.where(inside, values - mean, 0.0)
+        rest, squares = rest + values, squares + values * values
     if CENTER:
-        values = tl.where(inside, values - tl.sum(values, 1, keep_dims=True) * (1 / length), 0.0)
         # What is left of the mean is its rounding error, which matters where the mean dwarfs the deviation.
-        rest, squares = tl.reduce((values, values * values), 1, add_pairs, keep_dims=True)
+        rest, squares = tl.reduce((rest, squares), 1, add_pairs, keep_dims=True)
         rest *= 1 / length
-        values -= rest
         variance = tl.maximum(squares * (1 / length) - rest * rest, 0.0, tl.PropagateNan.ALL)
     else:
-        variance = tl.sum(values * values, 1, keep_dims=True) * (1 / length)
-    store_real(tensors[5] + offset, values * tl.rsqrt(variance + EPSILON) * scale + shift, exists & inside, STEPS[2])
+        rest, variance = 0.0, tl.sum(squares, 1, keep_dims=True) * (1 / length)
+
+    factor = tl.rsqrt(variance + EPSILON)
+    for piece in tl.static_range(PIECES):
+        values, scale, shift, offset, inside = pieces[piece]
+        values = (tl.where(inside, values - mean, 0.0) - rest) * factor
+        store_real(tensors[5] + offset, values * scale + shift, exists & inside, STEPS[2])
 
 
 @kernel
@@ -191,6 +207,18 @@ class Tile(NamedTuple):
     lines: int
     block: int
     warps: int
+    pieces: int = 1
+
+    @property
+    def longest(self) -> int:
+        return self.block * self.pieces
+
+    def trimmed(self, length: Dim) -> "Tile":
+        """Without its last quarter, if lines of `length` leave that empty and the others give every thread work."""
+        is_spare = isinstance(length, int) and 4 * length <= 3 * self.block
+        if is_spare and self.block >= 4 and self.lines * self.block >= 4 * 128 * self.warps:
+            return self._replace(block=self.block // 4, pieces=3)
+        return self
 
 
 class Tiles(NamedTuple):
@@ -223,8 +251,9 @@ def launch_normalization(
     is_few = outer * inner <= FEW_ROWS if few != many else 0
     for tile, when in (few, is_few), (many, 1 - is_few):
         groups, arguments = arrange(tile)
-        run(normalize_held, groups, *arguments, when=when & (length > 0) & (length <= tile.block), num_warps=tile.warps)
-    too_long = length > many.block
+        fits = (length > 0) & (length <= tile.longest)
+        run(normalize_held, groups, *arguments, tile.pieces, when=when & fits, num_warps=tile.warps)
+    too_long = length > many.longest
     if too_long == 0:
         return
 
@@ -266,7 +295,7 @@ def _tiles(length: Dim, inner: Dim, itemsize: int, has_residual: bool) -> Tiles:
         few = tile(max(256 // block, 1), block, min(per_thread, 16))
         one_warp_suffices = block == 1024 and itemsize <= 2
         many = tile(max(1024 // block, 1), block, 32 if one_warp_suffices or not is_aligned else per_thread)
-        return Tiles(few, many, Tile(1, 4096 if is_aligned else 2048, 8))
+        return Tiles(few.trimmed(length), many.trimmed(length), Tile(1, 4096 if is_aligned else 2048, 8))
     block = min(block, 1024)
     if is_aligned:
         held = tile(
@@ -276,4 +305,5 @@ def _tiles(length: Dim, inner: Dim, itemsize: int, has_residual: bool) -> Tiles:
         )
     else:
         held = tile(max(4096 // block, 32 if block < 1024 else 8), block, 32 if block < 256 else 64)
-    return Tiles(held, held, Tile(32, 64, 4))
+    few = tile(min(held.lines, max(2048 // block, 16)), block, 32)
+    return Tiles(few.trimmed(length), held, Tile(32, 64, 4))

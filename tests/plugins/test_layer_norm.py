@@ -50,6 +50,7 @@ def assert_agrees(outputs, plugin, *inputs):
         ((70, 3), (-1,), float32, False),
         ((2, 5, 6, 7), (-2, -1), float32, BATCH),
         ((2, 24, 5, 7), (1,), float16, {0: [0, 2], 4: [0, 2]}),
+        ((2, 190, 5), (1,), float16, False),
         ((2, 1100, 3), (1,), float32, BATCH),
         ((2, 40001), (-1,), float32, False),
     ],
@@ -154,8 +155,14 @@ def test_kernels_compile(length):
 @pytest.mark.parametrize("dtype", [float32, float16, bfloat16], ids=str)
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((1031, length), (1,)) for length in (1, 7, 64, 768, 1500, 4096, 12288, 20011)]
-    + [((3, 64, 56, 57), (1, 2, 3)), ((5, 96, 56, 56), (1,)), ((5, 768, 7, 7), (1,)), ((2, 3000, 9, 9), (1,))],
+    [((1031, length), (1,)) for length in (1, 7, 64, 96, 768, 1500, 4096, 12288, 20011)]
+    + [
+        ((3, 64, 56, 57), (1, 2, 3)),
+        ((5, 96, 56, 56), (1,)),
+        ((1, 192, 28, 28), (1,)),
+        ((5, 768, 7, 7), (1,)),
+        ((2, 3000, 9, 9), (1,)),
+    ],
 )
 def test_many_sizes(run_on_gpu, shape, axes, dtype):
     plugin, inputs = LayerNorm(axes=axes, output_sum=True), draw(shape, dtype, axes)
