@@ -16,33 +16,46 @@ import matplotlib.pyplot as plt
 from .kernels.__main__ import speedup
 
 DOCS = Path(__file__).parents[1] / "docs"
+OVERLAP = "compile-overlap"
+OWN_COLUMNS = ("eager", "compile", OVERLAP)
+NEAR = 0.85
 Result = dict[str, Any]
 
 
 def share_of_floor(row: Result) -> float:
-    return row["floor"] / max(row["ours"].values())
+    return row["floor"] / _ours(row)
 
 
 def tables(report: dict[str, Any], rows: list[Result]) -> Iterator[str]:
     ratios = [speedup(row) for row in rows]
+    by_default = [speedup(row | {"peers": _without(row["peers"], OVERLAP)}) for row in rows]
+    twice = sum(ratio >= 2 for ratio in ratios)
+    near = sum(speedup(row) < 2 and share_of_floor(row) >= NEAR for row in rows)
+    like_copy = sum(speedup(row) < 2 and share_of_floor(row) < NEAR <= row["copy"] / _ours(row) for row in rows)
     yield (
         f"{report['gpu']} (a copy moves {report['GB/s']} GB/s), PyTorch {report['torch']}, Triton {report['triton']}, "
-        f"seed {report['seed']}. Over these {len(rows)} rows the geometric mean against the fastest peer is "
-        f"{statistics.geometric_mean(ratios):.2f}x, and {sum(ratio < 0.95 for ratio in ratios)} are below 0.95x."
+        f"seed {report['seed']}.\n\nOver these {len(rows)} rows the geometric mean against the fastest peer is "
+        f"{statistics.geometric_mean(ratios):.2f}x ({statistics.geometric_mean(by_default):.2f}x without the Overlap "
+        f"column), and the least is {min(ratios):.2f}x.\n{twice} rows are at 2x or more, and {near} others at 85% or "
+        f"more of their floor. Of the other {len(rows) - twice - near}, {like_copy} are at 85% or more of the copy."
     )
     yield "\n![Speed against the fastest peer, by case](kernels.svg)\n"
-    yield "| Case | Size | Static | Dynamic | Eager | Compiled | Other peer | Floor | Of floor | Against fastest |"
-    yield "| --- | --- | ---: | ---: | ---: | ---: | --- | ---: | ---: | ---: |"
+    yield (
+        "| Case | Size | Static | Dynamic | Eager | Compiled | Overlap | Other peer | Copy | Floor | Of floor "
+        "| Against fastest |"
+    )
+    yield "| --- | --- | ---: | ---: | ---: | ---: | ---: | --- | ---: | ---: | ---: | ---: |"
     for name, group in groupby(rows, lambda row: row["name"]):
         for at, row in enumerate(group):
-            others = {peer: taken for peer, taken in row["peers"].items() if peer not in ("eager", "compile")}
+            others = _without(row["peers"], *OWN_COLUMNS)
             best = min(others, key=others.__getitem__, default=None)
             cells = [
                 "" if at else f"**{name}**",
                 f"{row['size']}: {_arguments(row)}",
                 *(_time(row, "ours", shapes) for shapes in ("static", "dynamic")),
-                *(_time(row, "peers", peer) for peer in ("eager", "compile")),
+                *(_time(row, "peers", peer) for peer in OWN_COLUMNS),
                 f"{_time(row, 'peers', best)} {best}" if best else "",
+                _figure(row["copy"]),
                 _figure(row["floor"]),
                 f"{share_of_floor(row):.0%}",
                 f"{speedup(row):.2f}x",
@@ -59,7 +72,7 @@ def chart(rows: list[Result], gpu: str) -> None:
         (False, "#1f6feb", "a size"),
         (True, "#d1730a", "a size at 85% or more of its floor"),
     ):
-        shown = [row for row in rows if (share_of_floor(row) >= 0.85) == is_near]
+        shown = [row for row in rows if (share_of_floor(row) >= NEAR) == is_near]
         axes.scatter(list(map(speedup, shown)), [names.index(row["name"]) for row in shown], 18, colour, label=label)
     ticks = [0.5, 1, 2, 4, 8, 16, 32, 64]
     axes.set_xscale("log")
@@ -73,6 +86,14 @@ def chart(rows: list[Result], gpu: str) -> None:
     figure.savefig(DOCS / "kernels.svg", metadata={"Date": None, "Creator": None})
 
 
+def _ours(row: Result) -> float:
+    return max(row["ours"].values())
+
+
+def _without(times: dict[str, float], *names: str) -> dict[str, float]:
+    return {name: taken for name, taken in times.items() if name not in names}
+
+
 def _arguments(row: Result) -> str:
     texts = [f"{name} {_shown(value)}" for name, value in row["arguments"].items()]
     return ", ".join(texts).replace("torch.", "")
@@ -83,7 +104,7 @@ def _shown(value: Any) -> str:
 
 
 def _figure(microseconds: float) -> str:
-    return f"{microseconds:.0f}" if microseconds >= 100 else f"{microseconds:.1f}"
+    return f"{microseconds:.{(microseconds < 100) + (microseconds < 10)}f}"
 
 
 def _time(row: Result, side: str, name: str | None) -> str:
