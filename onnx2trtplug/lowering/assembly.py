@@ -18,7 +18,7 @@ class SharedMemory:
         if declared := re.search(r"\.shared .*\.b8 \w+\[\D*(\d+)\]", code):
             self._bytes = np.full(-(-int(declared[1]) // 8) * 8, 0xFF, np.uint8)
             return np.zeros(1, np.int32)
-        access = re.search(r"add\.u32 at, \$1, \$2; (ld|st)\.shared\.b\D*(32|64)", code)
+        access = re.search(r"add\.u32 at, \$1, \$2; (ld|st)\.shared\.b\D*(16|32|64)", code)
         if access is None:
             raise NotImplementedError(f"the interpreter cannot run the inline assembly {code!r}")
         words: Any = self._bytes.view(f"uint{access[2]}")
