@@ -15,15 +15,13 @@ _WAIT = """\
 \t{ .reg .pred again; .reg .b32 size; mov.u32 size, %dynamic_smem_size; setp.eq.u32 again, size, 0x7fffffff;
 \tearlier_kernel: griddepcontrol.wait; @again bra.uni earlier_kernel; }
 """
+# The runtime library looks for this symbol. An older one does not, and launches the kernel in the usual way.
+_MARK = ".visible .global .b8 onnx2trtplug_waits;\n"
 _ARITHMETIC = (
     r"ld\.param|mov|cvta?|add|sub|mul|mad|fma|div|rem|rcp|neg|abs|min|max|and|or|xor|not|sh[lrf]|bf[ei]|prmt|setp|selp"
 )
 _HARMLESS = re.compile(rf"((@!?%\w+\s+)?({_ARITHMETIC})\.[^;]*;|\.reg [^;]*;|\.loc\s.*|[\w$]+:)?")
 _JUMP = re.compile(r"(?P<condition>@!?%\w+\s+)?bra(\.uni)?\s+(?P<label>[\w$]+);")
-
-
-def waits(ptx: str) -> bool:
-    return _WAIT in ptx
 
 
 def with_wait(ptx: str) -> str:
@@ -47,4 +45,5 @@ def with_wait(ptx: str) -> str:
             pending.append(at + 1)
         else:
             lines[at] = _WAIT + lines[at]
+    lines[entry] = _MARK + lines[entry]
     return "".join(lines)

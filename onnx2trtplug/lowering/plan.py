@@ -21,7 +21,7 @@ from .recording import Axis
 
 CREATOR = "Onnx2TrtPlug"
 """The one plugin creator of the native library."""
-VERSION = 2
+VERSION = 1
 _MAX_RANK = 8
 _EXPRESSIONS = ("constant", "axis", "add", "multiply", "floor_divide", "max", "min", "less", PROCESSORS)
 
@@ -39,7 +39,6 @@ class Image(NamedTuple):
     shared_memory: int
     entry: str
     code: bytes | str
-    waits: bool
 
 
 class Step(NamedTuple):

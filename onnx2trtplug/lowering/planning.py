@@ -19,7 +19,6 @@ from ..sdk.spec import Spec
 from ..sizes import Dim, Size, cdiv, maximum, product, substitute
 from .cache import Progress, obtain
 from .data_file import DEFAULT_NAME, DataFile
-from .overlap import waits
 from .plan import Image, Plan, Source, Step
 from .recording import record
 from .specialization import Compiled, Specialization, specialize
@@ -218,8 +217,7 @@ def _usable(kernel: Specialization, compiles: list[Build], results: Results) -> 
 def _images(compiled: dict[Build, Compiled], portable: bool) -> list[Image]:
     def image(build: Build, newest: int, code: bytes | str) -> Image:
         kernel = compiled[build]
-        block = kernel.threads, kernel.shared_memory
-        return Image(build.architecture, newest, *block, kernel.entry, code, waits(kernel.ptx))
+        return Image(build.architecture, newest, kernel.threads, kernel.shared_memory, kernel.entry, code)
 
     cubins = [image(build, build.newest, kernel.cubin) for build, kernel in compiled.items() if build.targets]
     texts = [image(build, _ANY_NEWER, kernel.ptx) for build, kernel in compiled.items() if build.is_portable]

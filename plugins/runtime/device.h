@@ -57,7 +57,8 @@ struct Function : Resource {
         if (sharedMemory > 0) driver.setFunctionAttribute(handle, Driver::maxDynamicSharedMemory, sharedMemory);
         int version;
         driver.version(&version);
-        startsEarly = image.waits && version >= 12030; // from CUDA 12.3 on, a graph can hold such a launch
+        // A kernel with this symbol waits for the one before it. From CUDA 12.3 on, a graph can hold such a launch.
+        startsEarly = version >= 12030 && image.code.find("onnx2trtplug_waits") != std::string::npos;
     }
 
     void launch(unsigned x, unsigned y, unsigned z, void* stream, void** parameters) const {

@@ -14,7 +14,7 @@
 
 namespace onnx2trtplug {
 
-constexpr int64_t planVersion = 2, mostProcessors = 256;
+constexpr int64_t planVersion = 1, mostProcessors = 256;
 
 // The position of an expression in Plan::expressions.
 using Value = int64_t;
@@ -50,7 +50,6 @@ struct Section {
 struct Image {
     int64_t oldest, newest, threads, sharedMemory;
     std::string entry, code;
-    bool waits; // for the kernel before it, and so may be started early. Version 1 lacks this member.
 };
 
 struct Argument {
@@ -82,14 +81,13 @@ public:
     static Plan read(std::string_view bytes) {
         PlanReader reader{bytes};
         if (bytes.size() < 8 || reader.take(8) != "O2TPPLAN") damaged("it does not begin like one");
-        int64_t version = reader.number(1, largest);
-        if (version > planVersion)
+        if (int64_t version = reader.number(1, largest); version > planVersion)
             fail("the launch plan has version ", version, ", but this library reads up to ", planVersion,
                 ". Use the library that was written beside the engine, or a newer one");
         int64_t size = reader.number(0, largest), checksum = reader.number(0, largest);
         reader.rest = reader.take(size);
         if (crc32(reader.rest.data(), size) != checksum) damaged("its checksum is wrong");
-        return reader.body(version);
+        return reader.body();
     }
 
 private:
@@ -124,7 +122,7 @@ private:
         for (int64_t count = number(least, most); count > 0; --count) items.push_back(item());
     }
 
-    Plan body(int64_t version) {
+    Plan body() {
         Plan plan;
         auto value = [&] { return below(plan.expressions.size()); };
         auto tensor = [&] {
@@ -154,10 +152,8 @@ private:
         });
         list(plan.kernels, [&] {
             std::vector<Image> images;
-            list(images, [&] {
-                return Image{number(), number(), number(1, 1024), number(0, INT32_MAX), string(), string(),
-                    version > 1 && number(0, 1) == 1};
-            });
+            list(images,
+                [&] { return Image{number(), number(), number(1, 1024), number(0, INT32_MAX), string(), string()}; });
             return images;
         });
         size_t const counts[Argument::kinds] = {plan.expressions.size(), plan.inputs.size(), plan.outputs.size(),

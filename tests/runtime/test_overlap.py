@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from onnx2trtplug.lowering.overlap import waits, with_wait
+from onnx2trtplug.lowering.overlap import with_wait
 from onnx2trtplug.sdk import Plugin, int64, kernel, tl
 from tests.support.kernels import compile_plugin
 
@@ -31,7 +31,7 @@ def test_every_path_waits_before_it_does_more_than_arithmetic(marked):
         return ".visible .entry name(\n)\n{\n" + body.replace("|", "\n") + "\n}\n"
 
     result = with_wait(ptx(marked.replace("WAIT|", "")))
-    assert re.sub(r"\t\{ .*\n.*griddepcontrol\.wait.*\}", "WAIT", result) == ptx(marked)
+    assert re.sub(r"\t\{ .*\n.*griddepcontrol\.wait.*\}", "WAIT", result).endswith(ptx(marked))
 
 
 @kernel
@@ -69,7 +69,8 @@ class Relay(Plugin):
 @pytest.mark.parametrize(("target", "expected"), [(89, False), (90, True), (120, True)])
 def test_kernels_wait_from_sm_90_on(target, expected):
     lowered = compile_plugin(Relay(), np.ones(1, int64), targets=[target])
-    assert [waits(each.ptx) for each in lowered.kernels] == [expected] * 2
+    found = [("griddepcontrol.wait" in each.ptx, b"onnx2trtplug_waits" in each.cubin) for each in lowered.kernels]
+    assert found == [(expected, expected)] * 2
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""Reading launch plans and data files. Each version's folder holds files in that format, which must never be redone."""
+"""Reading launch plans and data files. version1/ holds files of the first release, which must never be redone."""
 
 import shutil
 import struct
@@ -11,7 +11,7 @@ import pytest
 from onnx2trtplug.errors import BackendError, InputError
 from onnx2trtplug.host import Layer, Layout, Runner, find_creator
 from onnx2trtplug.lowering import CREATOR
-from onnx2trtplug.lowering.plan import VERSION, fields
+from onnx2trtplug.lowering.plan import fields
 from onnx2trtplug.paths import BUILTIN_PLUGINS, RUNTIME_LIBRARY
 from onnx2trtplug.sdk import float32, int64
 from tests.runtime.plugins import AddStored, add, everything_inputs
@@ -33,28 +33,15 @@ def data_file(tmp_path, monkeypatch):
     return tmp_path / "stored.data"
 
 
-each_version = pytest.mark.parametrize(
-    "plan",
-    [(HERE / f"version{n}" / "everything.plan").read_bytes() for n in range(1, VERSION + 1)],
-    ids=lambda plan: plan[8],
-)
-
-
-@each_version
-def test_a_plan_of_each_version_opens(plan):
-    shapes = layer(plan).shapes([Layout(float32, shape) for shape in [(9, 48), (9, 48), (48,)]])
+def test_a_version_1_plan_opens():
+    shapes = layer(PLAN).shapes([Layout(float32, shape) for shape in [(9, 48), (9, 48), (48,)]])
     assert (shapes.outputs, shapes.workspace) == ([(float32, (9, 48)), (int64, ())], 1792)
 
 
 @pytest.mark.gpu
-@each_version
-def test_a_plan_of_each_version_runs(plan):
+def test_version_1_plans_run(data_file):
     _, weights, x, y = everything_inputs(9)
-    np.testing.assert_array_equal(Runner(layer(plan))(x, y, weights)[0], x + y + weights)
-
-
-@pytest.mark.gpu
-def test_a_version_1_data_file_is_read(data_file):
+    np.testing.assert_array_equal(Runner(layer(PLAN))(x, y, weights)[0], x + y + weights)
     data_file.write_bytes(DATA)
     np.testing.assert_array_equal(Runner(layer(STORED_PLAN))(np.ones((1, 50), float32))[0], [1 + 2 * np.arange(50)])
 
@@ -66,7 +53,7 @@ def test_a_version_1_data_file_is_read(data_file):
         (b"something else", "damaged: it does not begin like one"),
         (PLAN[:-1], "damaged: it is cut short"),
         (PLAN[:999] + bytes([PLAN[999] ^ 1]) + PLAN[1000:], "damaged: its checksum is wrong"),
-        (PLAN[:8] + struct.pack("<q", 3) + PLAN[16:], "has version 3, but this library reads up to 2"),
+        (PLAN[:8] + struct.pack("<q", 2) + PLAN[16:], "has version 2, but this library reads up to 1"),
     ],
     ids=["empty", "foreign", "truncated", "flipped", "newer"],
 )
@@ -79,7 +66,7 @@ def test_the_reader_survives_fuzzing_under_address_sanitizer(tmp_path):
     flags = ["-std=c++17", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     program = tmp_path / "fuzz"
     subprocess.run(["c++", *flags, f"-I{BUILTIN_PLUGINS}/runtime", HERE / "fuzz_plan.cpp", "-o", program], check=True)
-    plans = sorted(HERE.glob("version*/*.plan"))
+    plans = sorted(HERE.glob("version1/*.plan"))
     result = subprocess.run([program, *plans], capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
     assert result.returncode == 0, result.stderr
     accepted, refused = map(int, result.stdout.split())
