@@ -14,6 +14,7 @@ from typing import Any
 import triton
 from triton import knobs
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 from triton.compiler import ASTSource, CompilationError
 
 from ..collector import collecting_on_request
@@ -24,6 +25,7 @@ from .specialization import Compiled, Parameter, Specialization
 from .translation import Translator, triton_type
 
 _WARP = 32
+_OLDEST_COPY_ENGINE = 90
 
 
 def compile_all(jobs: Sequence[tuple[Specialization, int]]) -> Iterator[Compiled | Error]:
@@ -49,8 +51,20 @@ def _add_wait(
     """Triton calls this with a compile's stages, and with nothing for what to add to the key of its cache."""
     if target >= overlap.OLDEST:
         make_ptx = stages["ptx"]
-        stages["ptx"] = lambda source, metadata: overlap.with_wait(make_ptx(source, metadata))
+        stages["ptx"] = lambda source, metadata: overlap.with_wait(_without_idle_waits(make_ptx(source, metadata)))
     return "", ""
+
+
+def _without_idle_waits(ptx: str) -> str:
+    """Triton waits for each accumulator in turn, and at a second wait ptxas stops overlapping matrix instructions."""
+    kept, is_idle = [], False
+    for line in ptx.splitlines(keepends=True):
+        statement = line.partition("//")[0].strip()
+        waits = statement == "wgmma.wait_group.sync.aligned 0;"
+        if not (waits and is_idle):
+            kept.append(line)
+        is_idle = waits or (is_idle and "wgmma." not in statement and not statement.endswith(":"))
+    return "".join(kept)
 
 
 def _compile(kernel: Specialization, architecture: int) -> Compiled | Error:
@@ -63,18 +77,21 @@ def _compile(kernel: Specialization, architecture: int) -> Compiled | Error:
         if isinstance(value, Parameter):
             if value.divisor > 1:
                 hints[path] = [["tt.divisibility", value.divisor]]
-            return "*" * value.is_pointer + _type_name(triton_type(value.dtype))
+            name = _type_name(triton_type(value.dtype))
+            if value.block and architecture < _OLDEST_COPY_ENGINE:
+                raise TypeError(f"a descriptor from the host needs SM {_OLDEST_COPY_ENGINE} or later")
+            return f"tensordesc<{name}{list(value.block)}>" if value.block else "*" * value.is_pointer + name
         if isinstance(value, tuple) and not whole:
             return tuple(describe(item, (*path, index)) for index, item in enumerate(value))
         constants[path] = translator.constant(value)
         return "constexpr"
 
-    signature = {
-        name: describe(value, (index,), is_constexpr(function.fn, name))
-        for index, (name, value) in enumerate(kernel.arguments.items())
-    }
     options = {**kernel.options, "enable_fp_fusion": True}
     try:
+        signature = {
+            name: describe(value, (index,), is_constexpr(function.fn, name))
+            for index, (name, value) in enumerate(kernel.arguments.items())
+        }
         source = ASTSource(function, signature, constants, hints)
         compiled = triton.compile(source, GPUTarget("cuda", architecture, _WARP), options)
     except Exception as error:  # Triton raises whatever the kernel's code leads to
@@ -82,7 +99,12 @@ def _compile(kernel: Specialization, architecture: int) -> Compiled | Error:
     metadata = compiled.metadata
     scratch = -(-metadata.global_scratch_size // metadata.global_scratch_align) * metadata.global_scratch_align
     threads = metadata.num_warps * _WARP
-    return Compiled(metadata.name, threads, metadata.shared, scratch, compiled.asm["cubin"], compiled.asm["ptx"])
+    encodings = [
+        [TMA_DTYPE_DEVICE_TO_HOST[each["elem_type"]], each["swizzle"], *each["block_size"]]
+        for each in metadata.tensordesc_meta or ()
+    ]
+    code = compiled.asm["cubin"], compiled.asm["ptx"]
+    return Compiled(metadata.name, threads, metadata.shared, scratch, encodings, *code)
 
 
 def _type_name(dtype: Any) -> str:

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from ..dtypes import POISON
 from ..errors import BackendError
-from ..sdk.launch import PROCESSORS, Buffer, FileBuffer, Variable
+from ..sdk.launch import PROCESSORS, Buffer, Descriptor, FileBuffer, Variable
 from ..sdk.plugin import Plugin
 from ..sdk.spec import Spec
 from ..sizes import Dim, substitute
@@ -65,15 +65,18 @@ class Interpreter:
                 return tuple(map(convert, value))
             if isinstance(value, Buffer):
                 return scalar(memory[value].ctypes.data, tl.pointer_type(triton_type(value.dtype)))
+            if isinstance(value, Descriptor):
+                shape = list(evaluate(value.rows, value.columns))
+                return tl.make_tensor_descriptor(convert(value.buffer), shape, [value.columns, 1], list(value.block))
             if isinstance(value, Variable):
                 return scalar(evaluate(value.size)[0], tl.int64)
             return self._translator.constant(value)
 
         with emulating(_Bounds(memory).check):
             for launch in run.launches:
-                values = {name: convert(value) for name, value in arguments(launch).items()}
                 kernel, grid = self._translator.constant(launch.kernel), evaluate(*launch.grid, 1, 1)[:3]
                 if evaluate(launch.when) != (0,):
+                    values = {name: convert(value) for name, value in arguments(launch).items()}
                     builder.set_grid_dim(*grid)
                     for index in itertools.product(*map(range, grid)):
                         builder.set_grid_idx(*index)

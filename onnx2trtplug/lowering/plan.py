@@ -21,7 +21,6 @@ from .recording import Axis
 
 CREATOR = "Onnx2TrtPlug"
 """The one plugin creator of the native library."""
-VERSION = 1
 _MAX_RANK = 8
 _EXPRESSIONS = ("constant", "axis", "add", "multiply", "floor_divide", "max", "min", "less", PROCESSORS)
 
@@ -29,7 +28,7 @@ _EXPRESSIONS = ("constant", "axis", "add", "multiply", "floor_divide", "max", "m
 class Source(IntEnum):
     """Where a kernel's argument comes from."""
 
-    VALUE, INPUT, OUTPUT, WORKSPACE, STATE, SECTION = range(6)
+    VALUE, INPUT, OUTPUT, WORKSPACE, STATE, SECTION, DESCRIPTOR = range(7)
 
 
 class Image(NamedTuple):
@@ -62,6 +61,7 @@ class Plan:
     states: list[int] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     kernels: list[list[Image]] = field(default_factory=list)
+    descriptors: list[tuple[Any, ...]] = field(default_factory=list)
     launches: list[Step] = field(default_factory=list)
 
     def value(self, size: Dim) -> int:
@@ -82,8 +82,10 @@ class Plan:
     def serialize(self) -> bytes:
         buffers = (self.workspaces, self.states, self.sections)
         shapes = (list(self.expressions), self.inputs, self.outputs, self.requirements)
-        body = _encode((self.name, *shapes, *buffers, self.kernels, self.launches))
-        return b"O2TPPLAN" + _encode((VERSION, len(body), zlib.crc32(body))) + body
+        # The oldest version that can hold the plan, so that older libraries read all that they can run.
+        version, newer = (2, [self.descriptors]) if self.descriptors else (1, [])
+        body = _encode((self.name, *shapes, *buffers, self.kernels, *newer, self.launches))
+        return b"O2TPPLAN" + _encode((version, len(body), zlib.crc32(body))) + body
 
     def _expression(self, kind: str, left: int, right: int) -> int:
         return self.expressions.setdefault((_EXPRESSIONS.index(kind), left, right), len(self.expressions))

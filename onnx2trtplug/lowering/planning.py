@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dtypes import TENSORRT_TYPES, int8, int32, uint8
 from ..errors import Error, InputError, Unsupported
-from ..sdk.launch import MOST_PROCESSORS, PROCESSORS, Buffer, FileBuffer, Launch, Variable
+from ..sdk.launch import MOST_PROCESSORS, PROCESSORS, Buffer, Descriptor, FileBuffer, Launch, Variable
 from ..sdk.plugin import Plugin, spec_of
 from ..sdk.registry import describe_failure
 from ..sdk.spec import Spec
@@ -105,7 +105,8 @@ class _Draft:
         self.launches = [(launch, *specialize(launch)) for launch in recording.run.launches if _has_blocks(launch)]
         self.kernels = {kernel.key: kernel for _, kernel, _ in self.launches}
 
-        used = dict.fromkeys(given for _, _, arguments in self.launches for given in arguments)
+        given = [each for _, _, arguments in self.launches for each in arguments]
+        used = {each.buffer if isinstance(each, Descriptor) else each for each in given}
         present = [buffer for buffer in recording.inputs if buffer is not None]
         needed = [buffer for buffer in (*present, *recording.run.buffers) if buffer in used and buffer.size != 0]
         self.inputs = [each for each in present if not each.is_constant or (each in needed and _parses(each.dtype))]
@@ -136,13 +137,14 @@ class _Draft:
         compiled = {key: _usable(kernel, compiles, results) for key, kernel in self.kernels.items()}
         plan.kernels = [_images(each, portable) for each in compiled.values()]
         for launch, kernel, given in self.launches:
-            if len(given) > _MOST_ARGUMENTS:
-                raise Unsupported(f"a kernel takes {len(given)} arguments, and CUDA allows {_MOST_ARGUMENTS}")
+            arguments = list(self._arguments(given, list(compiled[kernel.key].values())))
+            if len(arguments) > _MOST_ARGUMENTS:
+                raise Unsupported(f"a kernel takes {len(arguments)} arguments, and CUDA allows {_MOST_ARGUMENTS}")
             scratch = max(each.scratch for each in compiled[kernel.key].values())
             # After its own arguments a Triton kernel takes scratch memory for descriptors, and for a profiler.
             null = self._source(_NULL)
             blocks = product(maximum(size, 0) for size in launch.grid) * launch.when
-            arguments = [*map(self._source, given), self._workspace(scratch * blocks) if scratch else null, null]
+            arguments += [self._workspace(scratch * blocks) if scratch else null, null]
             grid = tuple(map(plan.value, (*launch.grid, 1, 1)[:3]))
             plan.launches.append(Step(list(compiled).index(kernel.key), plan.value(launch.when), grid, arguments))
         return LoweredPlugin(
@@ -153,6 +155,22 @@ class _Draft:
             self.data,
             [next(iter(each.values())) for each in compiled.values()],
         )
+
+    def _arguments(
+        self, given: list[Buffer | Descriptor | Variable], images: list[Compiled]
+    ) -> Iterator[tuple[Source, int]]:
+        if any(image.encodings != images[0].encodings for image in images):
+            raise Unsupported(f"the targets need different descriptors for its kernel {images[0].entry}")
+        encodings = iter(images[0].encodings)
+        for each in given:
+            if not isinstance(each, Descriptor):
+                yield self._source(each)
+                continue
+            pitch = each.columns * each.buffer.dtype.itemsize
+            record = self._source(each.buffer), self.plan.value(each.rows), each.columns, pitch, *next(encodings)
+            yield Source.DESCRIPTOR, _append(self.plan.descriptors, record)
+            # The sizes and the strides follow it.
+            yield from ((Source.VALUE, self.plan.value(size)) for size in (each.rows, each.columns, each.columns, 1))
 
     def _source(self, given: Buffer | Variable) -> tuple[Source, int]:
         if isinstance(given, Buffer):

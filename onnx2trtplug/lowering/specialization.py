@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import int64
-from ..sdk.launch import Buffer, Launch, Variable
+from ..sdk.launch import Buffer, Descriptor, Launch, Variable
 from .recording import arguments, leaves
 from .sources import fingerprint
 
@@ -26,6 +26,8 @@ class Parameter:
     dtype: np.dtype
     is_pointer: bool
     divisor: int
+    block: tuple[int, ...] = ()
+    """That of a tensor descriptor."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Compiled:
     """The dynamic part, which the launch asks for."""
     scratch: int
     """The bytes of global memory that each block needs, for tensor descriptors."""
+    encodings: list[list[int]]
+    """For each descriptor among the arguments: CUDA's data type and swizzle, and a copy's rows and columns."""
     cubin: bytes
     ptx: str
 
@@ -59,7 +63,7 @@ class Compiled:
         return self.shared_memory + sum(map(int, re.findall(r"\.shared [^;]*\.b8 \w+\[(\d+)\]", self.ptx)))
 
 
-def specialize(launch: Launch) -> tuple[Specialization, list[Buffer | Variable]]:
+def specialize(launch: Launch) -> tuple[Specialization, list[Buffer | Descriptor | Variable]]:
     """Split a launch into what the compiler needs, and the arguments that the compiled kernel takes."""
 
     def abstract(value: Any) -> Any:
@@ -67,10 +71,12 @@ def specialize(launch: Launch) -> tuple[Specialization, list[Buffer | Variable]]
             return tuple(map(abstract, value))
         if isinstance(value, Variable):
             return Parameter(int64, False, min(value.divisor & -value.divisor, 1 << 30))
+        if isinstance(value, Descriptor):
+            return Parameter(value.buffer.dtype, False, 1, value.block)
         return Parameter(value.dtype, True, ALIGNMENT) if isinstance(value, Buffer) else value
 
     values = arguments(launch)
     abstracted = {name: abstract(value) for name, value in values.items()}
-    given = [leaf for leaf in leaves(tuple(values.values())) if isinstance(leaf, Buffer | Variable)]
+    given = [leaf for leaf in leaves(tuple(values.values())) if isinstance(leaf, Buffer | Descriptor | Variable)]
     options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "maxnreg": launch.max_registers}
     return Specialization(launch.kernel, abstracted, options), given

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..sizes import Dim, Size, known_divisor
-from .spec import Spec, require
+from ..sizes import Dim, Size, known_divisor, product
+from .spec import Spec, require, static
 
 BufferKind = Literal["input", "output", "workspace", "constant", "state", "file"]
 PROCESSORS = "processors"
@@ -61,6 +61,16 @@ class Variable:
 
     size: Dim
     divisor: int
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """A matrix that a kernel loads and stores by blocks, with the copy engine."""
+
+    buffer: Buffer
+    rows: Dim
+    columns: int
+    block: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -123,6 +133,17 @@ class Launcher:
         if known_divisor(size) % multiple_of:
             raise ValueError(f"{size} is not always a multiple of {multiple_of}")
         return Variable(size, multiple_of)
+
+    def descriptor(self, buffer: Buffer, block: tuple[int, int]) -> Descriptor:
+        """A tensor descriptor of `buffer` as a matrix with rows along its last axis, for SM 90 and later.
+
+        It is made on the host, where `tl.make_tensor_descriptor` would hold up every program by a microsecond.
+        """
+        rows, columns = product(buffer.shape[:-1]), static(buffer.shape[-1], "the last axis")
+        if columns * buffer.dtype.itemsize % 16:
+            raise ValueError(f"a row of {buffer} is not a multiple of 16 bytes")
+        self.require(rows < 2**31, "a tensor has 2^31 rows or more, which the copy engine cannot address")
+        return Descriptor(buffer, rows, columns, block)
 
     def workspace(self, dtype: DTypeLike, *shape: Dim) -> Buffer:
         """Scratch memory for one call, not initialised."""

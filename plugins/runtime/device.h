@@ -68,6 +68,17 @@ struct Function : Resource {
     }
 };
 
+inline void encodeTensorMap(void* map, Descriptor const& matrix, uint64_t address, int64_t rows) {
+    // Looked up only here, because drivers before CUDA 12 lack it and can run every other plan.
+    static DriverCall<void*, int, unsigned, uint64_t, uint64_t const*, uint64_t const*, unsigned const*,
+        unsigned const*, int, int, int, int> const encode{Driver::get().library, "cuTensorMapEncodeTiled"};
+    constexpr int notInterleaved = 0, fetch128Bytes = 2, zerosOutside = 0;
+    uint64_t const sizes[] = {uint64_t(matrix.columns), uint64_t(rows)}, stride = matrix.rowBytes;
+    unsigned const box[] = {unsigned(matrix.boxColumns), unsigned(matrix.boxRows)}, steps[] = {1, 1};
+    encode(map, matrix.type, 2, address, sizes, &stride, box, steps, notInterleaved, matrix.swizzle, fetch128Bytes,
+        zerosOutside);
+}
+
 // A plan's read-only resources in the current CUDA context. Layers and engines that hold the same kernel or section
 // share one copy of it.
 struct Resident {

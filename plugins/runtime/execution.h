@@ -2,6 +2,8 @@
 // After construction nothing here allocates, unless it fails.
 #pragma once
 
+#include <optional>
+
 #include "sizes.h"
 
 namespace onnx2trtplug {
@@ -11,10 +13,10 @@ public:
     // The device addresses of the plan's lasting buffers, to be set before enqueue.
     std::vector<uint64_t> states, sections;
 
-    explicit Execution(Plan const& plan) : plan(plan), sizes(plan) {
+    explicit Execution(Plan const& plan) : plan(plan), sizes(plan), maps(plan.descriptors.size()) {
         for (auto const& launch : plan.launches)
             parameters.resize(std::max(parameters.size(), launch.arguments.size()));
-        for (auto& parameter : parameters) pointers.push_back(&parameter);
+        pointers.resize(parameters.size());
         for (size_t at = 0; at < plan.expressions.size(); ++at)
             if (plan.expressions[at].kind == Expression::axis) axes.push_back(at);
     }
@@ -47,35 +49,55 @@ public:
         shaped = true;
     }
 
-    // Calls `start(kernel, x, y, z, parameters)` for each launch.
-    template <typename Start>
+    // Calls `start(kernel, x, y, z, parameters)` for each launch, after `encode(map, descriptor, address, rows)` for
+    // each of its tensor maps whose address or rows have changed.
+    template <typename Encode, typename Start>
     void enqueue(trt::Tensor const* in, trt::Tensor const* out, void const* const* inputs, void* const* outputs,
-        void* workspace, Start start) {
+        void* workspace, Encode encode, Start start) {
         if (!current(in)) reshape(in, plan.inputs.size(), out);
+        auto word = [&](Argument argument) -> uint64_t {
+            switch (auto index = argument.index; argument.kind) {
+            case Argument::value: return size(index);
+            case Argument::input: return aligned(inputs[index], in[index]);
+            case Argument::output: return aligned(outputs[index], out[index]);
+            case Argument::workspace: return uint64_t(workspace) + sizes.workspaceOffset(index);
+            case Argument::state: return states[index];
+            default: return sections[index];
+            }
+        };
         for (auto const& launch : plan.launches) {
             if (!runs(launch)) continue;
-            uint64_t* parameter = parameters.data();
-            for (auto [kind, index] : launch.arguments) {
-                switch (kind) {
-                case Argument::value: *parameter = size(index); break;
-                case Argument::input: *parameter = aligned(inputs[index], in[index]); break;
-                case Argument::output: *parameter = aligned(outputs[index], out[index]); break;
-                case Argument::workspace: *parameter = uint64_t(workspace) + sizes.workspaceOffset(index); break;
-                case Argument::state: *parameter = states[index]; break;
-                default: *parameter = sections[index];
+            for (size_t at = 0; at < launch.arguments.size(); ++at) {
+                Argument argument = launch.arguments[at];
+                if (argument.kind != Argument::descriptor) {
+                    parameters[at] = word(argument);
+                    pointers[at] = &parameters[at];
+                    continue;
                 }
-                ++parameter;
+                auto const& descriptor = plan.descriptors[argument.index];
+                auto& map = maps[argument.index];
+                if (std::pair now{word(descriptor.address), size(descriptor.rows)}; map.encodedFor != now) {
+                    encode(map.bytes, descriptor, now.first, now.second);
+                    map.encodedFor = now;
+                }
+                pointers[at] = map.bytes;
             }
             start(launch.kernel, size(launch.grid[0]), size(launch.grid[1]), size(launch.grid[2]), pointers.data());
         }
     }
 
 private:
+    struct TensorMap {
+        alignas(128) char bytes[128];                           // a CUtensorMap
+        std::optional<std::pair<uint64_t, int64_t>> encodedFor; // the address and the rows
+    };
+
     Plan const& plan;
     Sizes sizes;
     bool shaped = false;
     int64_t processors = mostProcessors;
     std::vector<Value> axes;
+    std::vector<TensorMap> maps;
     std::vector<uint64_t> parameters;
     std::vector<void*> pointers;
 

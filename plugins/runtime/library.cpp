@@ -107,8 +107,8 @@ public:
         void* workspace, void* stream) noexcept override {
         return guarded(layer.c_str(), [&] {
             if (!resident) load();
-            execution.enqueue(
-                in, out, inputs, outputs, workspace, [&](int64_t kernel, int x, int y, int z, void** parameters) {
+            execution.enqueue(in, out, inputs, outputs, workspace, encodeTensorMap,
+                [&](int64_t kernel, int x, int y, int z, void** parameters) {
                     resident->functions[kernel]->launch(x, y, z, stream, parameters);
                 });
         });

@@ -14,7 +14,7 @@
 
 namespace onnx2trtplug {
 
-constexpr int64_t planVersion = 1, mostProcessors = 256;
+constexpr int64_t planVersion = 2, mostProcessors = 256;
 
 // The position of an expression in Plan::expressions.
 using Value = int64_t;
@@ -53,8 +53,15 @@ struct Image {
 };
 
 struct Argument {
-    enum Kind : int64_t { value, input, output, workspace, state, section, kinds } kind;
+    enum Kind : int64_t { value, input, output, workspace, state, section, descriptor, kinds } kind;
     int64_t index;
+};
+
+// What a tensor map of a row-major matrix is made from. `type` and `swizzle` are CUDA's numbers.
+struct Descriptor {
+    Argument address;
+    Value rows;
+    int64_t columns, rowBytes, type, swizzle, boxRows, boxColumns;
 };
 
 struct Launch {
@@ -72,6 +79,7 @@ struct Plan {
     std::vector<int64_t> states;   // sizes in bytes
     std::vector<Section> sections;
     std::vector<std::vector<Image>> kernels; // the images of each, best first
+    std::vector<Descriptor> descriptors;     // version 1 lacks this member
     std::vector<Launch> launches;
 };
 
@@ -81,13 +89,14 @@ public:
     static Plan read(std::string_view bytes) {
         PlanReader reader{bytes};
         if (bytes.size() < 8 || reader.take(8) != "O2TPPLAN") damaged("it does not begin like one");
-        if (int64_t version = reader.number(1, largest); version > planVersion)
+        int64_t version = reader.number(1, largest);
+        if (version > planVersion)
             fail("the launch plan has version ", version, ", but this library reads up to ", planVersion,
                 ". Use the library that was written beside the engine, or a newer one");
         int64_t size = reader.number(0, largest), checksum = reader.number(0, largest);
         reader.rest = reader.take(size);
         if (crc32(reader.rest.data(), size) != checksum) damaged("its checksum is wrong");
-        return reader.body();
+        return reader.body(version);
     }
 
 private:
@@ -122,7 +131,7 @@ private:
         for (int64_t count = number(least, most); count > 0; --count) items.push_back(item());
     }
 
-    Plan body() {
+    Plan body(int64_t version) {
         Plan plan;
         auto value = [&] { return below(plan.expressions.size()); };
         auto tensor = [&] {
@@ -156,14 +165,20 @@ private:
                 [&] { return Image{number(), number(), number(1, 1024), number(0, INT32_MAX), string(), string()}; });
             return images;
         });
-        size_t const counts[Argument::kinds] = {plan.expressions.size(), plan.inputs.size(), plan.outputs.size(),
-            plan.workspaces.size(), plan.states.size(), plan.sections.size()};
+        size_t counts[Argument::kinds] = {plan.expressions.size(), plan.inputs.size(), plan.outputs.size(),
+            plan.workspaces.size(), plan.states.size(), plan.sections.size(), 0};
+        auto argument = [&] {
+            auto kind = Argument::Kind(below(Argument::kinds));
+            return Argument{kind, below(counts[kind])};
+        };
+        if (version > 1)
+            list(plan.descriptors, [&] {
+                return Descriptor{argument(), value(), number(), number(), number(), number(), number(), number()};
+            });
+        counts[Argument::descriptor] = plan.descriptors.size();
         list(plan.launches, [&] {
             Launch launch{below(plan.kernels.size()), value(), {value(), value(), value()}, {}};
-            list(launch.arguments, [&] {
-                auto kind = Argument::Kind(below(Argument::kinds));
-                return Argument{kind, below(counts[kind])};
-            });
+            list(launch.arguments, argument);
             return launch;
         });
         if (!rest.empty()) damaged("it goes on after its end");

@@ -32,6 +32,7 @@ struct ExampleCall {
 
     template <typename Start>
     void enqueue(onnx2trtplug::Execution& execution, Start start) const {
-        execution.enqueue(in.data(), out.data(), addresses.data(), addresses.data() + in.size(), nullptr, start);
+        execution.enqueue(
+            in.data(), out.data(), addresses.data(), addresses.data() + in.size(), nullptr, [](auto&&...) {}, start);
     }
 };

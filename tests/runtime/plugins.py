@@ -81,3 +81,24 @@ def model_with(text, plugin):
         node.plugin = plugin if node.domain == "test" else None
     graph.infer(model)
     return model
+
+
+@kernel
+def add_blocks(x, addends, y):
+    corner = [tl.program_id(0) * 16, tl.program_id(1) * 128]
+    y.store(corner, x.load(corner) + addends[0].load([0, corner[1]]))
+
+
+class AddByDescriptors(Plugin):
+    """Adds 0, 1, 2 and so on to each row."""
+
+    name = "AddByDescriptors"
+
+    def outputs(self, x):
+        return x
+
+    def launch(self, run, x):
+        rows, columns = x.shape
+        steps = run.constant(np.tile(np.arange(columns, dtype=x.dtype), (16, 1)))
+        source, addend, target = (run.descriptor(each, (16, 128)) for each in (x, steps, run.outputs[0]))
+        run(add_blocks, (cdiv(rows, 16), cdiv(columns, 128)), source, [addend], target)

@@ -1,4 +1,4 @@
-"""Reading launch plans and data files. version1/ holds files of the first release, which must never be redone."""
+"""Reading launch plans and data files. The files in version1/ and version2/ must never be redone."""
 
 import shutil
 import struct
@@ -53,7 +53,7 @@ def test_version_1_plans_run(data_file):
         (b"something else", "damaged: it does not begin like one"),
         (PLAN[:-1], "damaged: it is cut short"),
         (PLAN[:999] + bytes([PLAN[999] ^ 1]) + PLAN[1000:], "damaged: its checksum is wrong"),
-        (PLAN[:8] + struct.pack("<q", 2) + PLAN[16:], "has version 2, but this library reads up to 1"),
+        (PLAN[:8] + struct.pack("<q", 3) + PLAN[16:], "has version 3, but this library reads up to 2"),
     ],
     ids=["empty", "foreign", "truncated", "flipped", "newer"],
 )
@@ -66,7 +66,7 @@ def test_the_reader_survives_fuzzing_under_address_sanitizer(tmp_path):
     flags = ["-std=c++17", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     program = tmp_path / "fuzz"
     subprocess.run(["c++", *flags, f"-I{BUILTIN_PLUGINS}/runtime", HERE / "fuzz_plan.cpp", "-o", program], check=True)
-    plans = sorted(HERE.glob("version1/*.plan"))
+    plans = sorted(HERE.glob("version*/*.plan"))
     result = subprocess.run([program, *plans], capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
     assert result.returncode == 0, result.stderr
     accepted, refused = map(int, result.stdout.split())
