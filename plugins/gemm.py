@@ -1,5 +1,6 @@
 """A matrix product with a weight, for any sizes."""
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,26 @@ def store_tile(
     height = tl.minimum(rows - top, sums.shape[0]).to(tl.int32)
     y += top * N + start
     tl.store(y + ((row if N < 2**22 else row.to(tl.int64)) * N + column), sums, (row < height) & (column < N - start))
+
+
+@kernel
+def store_part(
+    y: tl.tensor,
+    sums: tl.tensor,
+    top: tl.tensor,
+    start: tl.tensor,
+    rows: tl.tensor,
+    N: tl.constexpr,
+    MOST: tl.constexpr,
+) -> None:
+    """Storing a wide part by halves leaves shared memory for one more stage."""
+    WIDTH: tl.constexpr = sums.shape[1] // 2 if sums.shape[1] > MOST else sums.shape[1]
+    pieces = sums.reshape(sums.shape[0], 2, WIDTH).permute(0, 2, 1).split() if sums.shape[1] > MOST else (sums,)
+    for index in tl.static_range(len(pieces)):
+        if N % 8 == 0:
+            y.store([top.to(tl.int32), start + index * WIDTH], pieces[index].to(y.dtype))
+        else:
+            store_tile(y, pieces[index], top, start + index * WIDTH, rows, N)
 
 
 @kernel
@@ -104,31 +125,29 @@ def persistent_gemm(
     N: tl.constexpr,
     K: tl.constexpr,
     ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    PARTS: tl.tensor,
+    CUTS: tl.constexpr,
     STEP: tl.constexpr,
 ) -> None:
-    """For 16 bits and Hopper's copy engine, which fetches a program's next operands while it stores a tile."""
-    values = tl.make_tensor_descriptor(x, [rows, K], [K, 1], [ROWS, STEP])
-    weights = tl.make_tensor_descriptor(w, [N, K], [K, 1], [COLUMNS, STEP])
-    if N % 8 == 0:
-        results = tl.make_tensor_descriptor(y, [rows, N], [N, 1], [ROWS, COLUMNS // 2])
+    """For 16 bits and Hopper's copy engine, which fetches a program's next operands while it stores a tile.
+
+    A tile is cut at the columns CUTS into PARTS, each a power of two wide and with its own item of `w` and `y`.
+    """
+    COLUMNS: tl.constexpr = CUTS[len(w)]
     count = tl.cast((rows + ROWS - 1) // ROWS * ((N + COLUMNS - 1) // COLUMNS), tl.int32)
     stored = tl.program_id(0) - tl.num_programs(0)
     for tile in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
         top, left = tile_origin(tile, rows, N, ROWS, COLUMNS)
-        sums = tl.zeros((ROWS, COLUMNS), tl.float32)
+        sums = [tl.full((ROWS, each.block_shape[0]), 0, tl.float32) for each in w]
         for start in range(0, K, STEP):
-            sums = tl.dot(values.load([top.to(tl.int32), start]), weights.load([left, start]).T, sums)
+            values = x.load([top.to(tl.int32), start])
+            weights = [w[part].load([left + CUTS[part], start]) for part in PARTS]
+            sums = [tl.dot(values, weights[part].T, sums[part]) for part in PARTS]
         # A counter of its own keeps the store out of the loads' stage of the pipeline.
         stored += tl.num_programs(0)
         top, left = tile_origin(stored, rows, N, ROWS, COLUMNS)
-        # Storing by halves leaves shared memory for one more stage.
-        halves = sums.reshape(ROWS, 2, COLUMNS // 2).permute(0, 2, 1).split()
-        for half in tl.static_range(2):
-            if N % 8 == 0:
-                results.store([top.to(tl.int32), left + half * (COLUMNS // 2)], halves[half].to(y.dtype.element_ty))
-            else:
-                store_tile(y, halves[half], top, left + half * (COLUMNS // 2), rows, N)
+        for part in tl.static_range(len(w)):
+            store_part(y[part], sums[part], top, left + CUTS[part], rows, N, COLUMNS // 2)
 
 
 @kernel
@@ -158,17 +177,23 @@ def multiply(run: Launcher, x: Buffer, w: Buffer, rows: Dim, n: int, k: int) -> 
     # Three TF32 products are as exact as one in float32, and faster only on the data-centre GPUs.
     precision = "tf32x3" if x.dtype == float32 and set(run.targets) <= {80, 90, 100, 103} else "ieee"
     for condition, tile in tiles(run, x.dtype, rows, n, k):
-        settings: dict[str, Any] = {"N": n, "K": k, "ROWS": tile.rows, "COLUMNS": tile.columns, "STEP": tile.step}
+        settings: dict[str, Any] = {"N": n, "K": k, "ROWS": tile.rows, "STEP": tile.step}
         settings |= {"num_warps": tile.warps, "num_stages": tile.stages, "when": condition}
         count = cdiv(rows, tile.rows) * cdiv(n, tile.columns)
         if tile.persistent:
-            run.require(rows < 2**31, "x has 2^31 rows or more, which the copy engine cannot address")
-            run(persistent_gemm, minimum(count, run.processors), x, w, y, rows, **settings)
+            # The widest part comes last, as its product has to cover the barriers at the end of a step.
+            widths = [1 << bit for bit in range(9) if tile.columns >> bit & 1]
+            stored = [width // 2 if width > tile.columns // 2 else width for width in widths]
+            values = run.descriptor(x, (tile.rows, tile.step))
+            weights = [run.descriptor(w, (width, tile.step)) for width in widths]
+            results = [y if n % 8 else run.descriptor(y, (tile.rows, width)) for width in stored]
+            settings |= {"PARTS": list(range(len(widths))), "CUTS": list(accumulate(widths, initial=0))}
+            run(persistent_gemm, minimum(count, run.processors), values, weights, results, rows, **settings)
             continue
         share = cdiv(k, tile.step * tile.splits) * tile.step
         splits = cdiv(k, share)
         sums = y if splits == 1 else run.workspace(float32, splits, minimum(rows, most_split_rows(tile.splits, n)), n)
-        run(gemm, (count, splits), x, w, sums, rows, PRECISION=precision, SHARE=share, **settings)
+        run(gemm, (count, splits), x, w, sums, rows, PRECISION=precision, SHARE=share, COLUMNS=tile.columns, **settings)
         if splits > 1:
             run(add_shares, cdiv(y.size, 512), sums, y, y.size, SPLITS=splits, BLOCK=512, when=condition)
 
