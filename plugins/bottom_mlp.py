@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from math import gcd
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +22,16 @@ from onnx2trtplug.sdk import (
     float32,
     int8,
     kernel,
+    minimum,
     require,
     static,
     tl,
 )
 
-from ._layers import Layer, accumulate, activate, activated, affine, linear, require_scales, zero_sums
+from ._layers import Layer, Packed, accumulate, activate, activated, affine, linear, require_scales, zero_sums
 from ._shapes import tile_length
+
+MOST_SPREAD_ROWS = 512
 
 
 @kernel
@@ -80,6 +84,8 @@ class Tile(NamedTuple):
     step: int
     warps: int
     stages: int
+    is_spread: bool = False
+    """The middle layer's columns go to many programs, as one would take long to fetch all of its weights."""
 
 
 def tiles(run: Launcher, dtype: np.dtype, rows: Dim) -> list[tuple[Dim, Tile]]:
@@ -88,16 +94,38 @@ def tiles(run: Launcher, dtype: np.dtype, rows: Dim) -> list[tuple[Dim, Tile]]:
         return [(1, Tile(64, 32, 4, 2))]
     if run.shared_memory < 160 * 1024:
         return [(1, Tile(64, 64 // dtype.itemsize, 4, 3))]
-    few = (rows <= 2048, Tile(16, 128 if run.shared_memory > 200 * 1024 else 64, 8, 3))
+    few = [
+        (rows <= MOST_SPREAD_ROWS, Tile(16, 256, 4, 3, is_spread=True)),
+        ((rows > MOST_SPREAD_ROWS) & (rows <= 2048), Tile(16, 128 if run.shared_memory > 200 * 1024 else 64, 8, 3)),
+    ]
     if dtype == int8:
-        return [few, (rows > 2048, Tile(64, 128, 4, 2))]
-    return [few, ((rows > 2048) & (rows <= 8192), Tile(64, 64, 4, 4)), (rows > 8192, Tile(128, 64, 8, 3))]
+        return [*few, (rows > 2048, Tile(64, 128, 4, 2))]
+    return [*few, ((rows > 2048) & (rows <= 8192), Tile(64, 64, 4, 4)), (rows > 8192, Tile(128, 64, 8, 3))]
+
+
+def launch_chain(
+    run: Launcher, x: Buffer, y: Buffer, front: Packed | None, chain: list[Packed], tile: Tile, when: Dim
+) -> None:
+    """`chain` is the middle layer and the tail."""
+    rows, inputs, outputs = x.shape[0], x.shape[1], y.shape[1]
+    width, _, depth = chain[0][0].value.shape
+    columns = width if chain[1:] else min(width, 32 if tile.is_spread else widest_block(x.dtype))
+    run(
+        fused_layers, (cdiv(rows, tile.rows), 1 if chain[1:] else cdiv(outputs, columns)), x, y,
+        front, chain[0], chain[1:], rows, INPUTS=inputs, OUTPUTS=outputs, FRONT_DEPTH=front and front[0].shape[2],
+        DEPTH=depth, TAIL_WIDTHS=[layer[0].shape[0] for layer in chain[1:]], ROWS=tile.rows, COLUMNS=columns,
+        STEP=gcd(depth, tile.step), STAGES=tile.stages, num_warps=tile.warps, num_stages=tile.stages, when=when,
+    )  # fmt: skip
+
+
+def widest_block(dtype: np.dtype) -> int:
+    return 64 if dtype == float32 else 256
 
 
 def launch_group(run: Launcher, x: Buffer, layers: list[Layer]) -> tuple[Buffer, list[Layer]]:
     """Launch as many of `layers` as one kernel can hold. Gives its result, and the layers that are left."""
     rows, inputs, dtype = x.shape[0], static(x.shape[1], "the width of x"), x.dtype
-    widest, largest = (64, 64 * 64) if dtype == float32 else (256, 256 * 128)
+    widest, largest = widest_block(dtype), 64 * 64 if dtype == float32 else 256 * 128
 
     def padded(width: int) -> int:
         return max(tile_length(width, widest), 16, 32 // dtype.itemsize)  # at least one matrix instruction's depth
@@ -112,23 +140,18 @@ def launch_group(run: Launcher, x: Buffer, layers: list[Layer]) -> tuple[Buffer,
         tail.append(left.pop(0))
         widths.append(padded(tail[-1].outputs))
 
-    outputs, blocks = [middle, *tail][-1].outputs, -(-middle.outputs // widths[0])
-    front_depth, depth = padded(inputs), -(-middle.weight.shape[1] // 128) * 128
-    y = run.workspace(dtype, rows, outputs) if left else run.outputs[0]
-    packed = (
-        first.pack(run, dtype, depth, front_depth) if has_front else None,
-        middle.pack(run, dtype, blocks * widths[0], depth),
-        tuple(
-            layer.pack(run, dtype, after, before) for layer, (before, after) in zip(tail, pairwise(widths), strict=True)
-        ),
-    )
+    depth = -(-middle.weight.shape[1] // 128) * 128
+    front = first.pack(run, dtype, depth, padded(inputs)) if has_front else None
+    chain = [middle.pack(run, dtype, -(-middle.outputs // widths[0]) * widths[0], depth)]
+    chain += [layer.pack(run, dtype, *sizes[::-1]) for layer, sizes in zip(tail, pairwise(widths), strict=True)]
+    y = run.workspace(dtype, rows, [middle, *tail][-1].outputs) if left else run.outputs[0]
     for condition, tile in tiles(run, dtype, rows):
-        run(
-            fused_layers, (cdiv(rows, tile.rows), blocks), x, y, *packed, rows,
-            INPUTS=inputs, OUTPUTS=outputs, FRONT_DEPTH=front_depth, DEPTH=depth, TAIL_WIDTHS=widths[1:],
-            ROWS=tile.rows, COLUMNS=widths[0], STEP=tile.step, STAGES=tile.stages,
-            num_warps=tile.warps, num_stages=tile.stages, when=condition,
-        )  # fmt: skip
+        if tile.is_spread and tail:
+            hidden = run.workspace(dtype, minimum(rows, MOST_SPREAD_ROWS), middle.outputs)
+            launch_chain(run, x, hidden, front, chain[:1], tile, condition)
+            launch_chain(run, hidden, y, None, chain[1:], tile, condition)
+        else:
+            launch_chain(run, x, y, front, chain, tile, condition)
     return y, left
 
 
@@ -142,7 +165,8 @@ class BottomMlp(Plugin):
     `round(clamp((sum * input scale * weight scale + b) / output scale, 0, 127))`.
 
     Any widths and any number of layers work. In 16 or 8 bits the chain is one kernel if there are at most 64 inputs,
-    the second layer is at most 256 wide and the later ones at most 128; the first may have any width.
+    the second layer is at most 256 wide and the later ones at most 128; the first may have any width. Up to 512 rows
+    take two kernels, which use more of the GPU.
     """
 
     name = "DLRM_BOTTOM_MLP_TRT"
