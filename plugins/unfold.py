@@ -45,7 +45,7 @@ def unfold(
     x: tl.tensor, y: tl.tensor, count: tl.tensor, sizes: Any,
     WINDOW: tl.constexpr, INDEX: tl.constexpr, TAPS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A thread copies TAPS elements of one of the `count` windows of all planes, as to find a window costs most.
+    """A thread finds one of the `count` windows of all planes, which takes two divisions, and copies TAPS elements.
 
     To copy the last window or tap again spares the stores a mask.
     """
@@ -103,12 +103,13 @@ class Unfold(Plugin):
         (y,), planes, (down, across) = run.outputs, product(x.shape[:2]), self._windows(x.shape)
         padded = planes * product(size + 2 * padding for size, padding in zip(x.shape[2:], self.padding, strict=True))
         count, every = planes * down * across, math.prod(self.kernel_size)
-        taps = min(range(MOST_TAPS, 0, -1), key=lambda taps: cdiv(every, taps) * (taps + 1))
+        # As many as waste few copies, where each group of taps costs half a copy more.
+        taps = min(range(MOST_TAPS, 0, -1), key=lambda taps: -(-every // taps) * (taps + 0.5))
         window = Window(self.kernel_size, self.dilation, self.padding, self.stride)
 
         def launch(index: type, divisors: list[Any], when: Dim) -> None:
             arguments = (x, y, count, (*x.shape[2:], *divisors), window, np.dtype(index), taps, BLOCK)
-            run(unfold, cdiv(count, BLOCK) * cdiv(every, taps), *arguments, when=when, num_warps=4)
+            run(unfold, cdiv(count, BLOCK) * cdiv(every, taps), *arguments, when=when, num_warps=8 if taps >= 8 else 4)
 
         is_narrow = maximum(padded, y.size) < 2**31
         launch(np.uint32, [divisor_of(down), divisor_of(across)], when=is_narrow)
