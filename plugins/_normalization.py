@@ -295,7 +295,9 @@ def _tiles(length: Dim, inner: Dim, itemsize: int, has_residual: bool) -> Tiles:
         few = tile(max(256 // block, 1), block, min(per_thread, 16))
         one_warp_suffices = block == 1024 and itemsize <= 2
         many = tile(max(1024 // block, 1), block, 32 if one_warp_suffices or not is_aligned else per_thread)
-        return Tiles(few.trimmed(length), many.trimmed(length), Tile(1, 4096 if is_aligned else 2048, 8))
+        # Wider types than bytes are at the speed of memory without trimming.
+        many = many.trimmed(length) if itemsize == 1 else many
+        return Tiles(few.trimmed(length), many, Tile(1, 4096 if is_aligned else 2048, 8))
     block = min(block, 1024)
     if is_aligned:
         held = tile(
