@@ -28,8 +28,11 @@ class Cost(NamedTuple):
 
 
 COSTS_16_BITS = {
-    Tile(128, 256, 64, 8, 4, persistent=True): Cost(11.0, 1300, 4300),
-    Tile(128, 128, 64, 4, 5, persistent=True): Cost(5.7, 600, 4500),
+    Tile(128, 256, 64, 8, 4, persistent=True): Cost(10.4, 900, 2400),
+    Tile(128, 192, 64, 4, 5, persistent=True): Cost(8.0, 900, 2400),
+    Tile(128, 160, 64, 4, 5, persistent=True): Cost(7.0, 1000, 2200),
+    Tile(128, 144, 64, 4, 5, persistent=True): Cost(6.6, 900, 2100),
+    Tile(128, 128, 64, 4, 6, persistent=True): Cost(5.6, 250, 2400),
     Tile(128, 256, 64, 8, 4): Cost(11.4, 1700, 900),
     Tile(128, 128, 64, 4, 3): Cost(6.2, 700, 1700),
     Tile(128, 64, 64, 4, 3): Cost(4.3, 400, 1700),
@@ -46,7 +49,14 @@ COSTS_32_BITS = {
 PROCESSORS = {80: 108, 90: 132, 100: 148, 103: 148}
 """The multiprocessors of the best-known GPU of an architecture; the others vary around 80."""
 NEVER = 10**15
-ROW_COUNTS = [count << power for power in range(13) for count in (16, 24)]
+ROW_COUNTS = [
+    16,
+    32,
+    64,
+    128,
+    *range(256, 4096, 256),
+    *(count << power for power in range(5) for count in (4096, 6144)),
+]
 """What a dynamic number of rows is planned for."""
 
 
@@ -76,7 +86,7 @@ def estimates(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> dict
             waves += int(dtype == float32)  # these tiles reach their rate only with several on each multiprocessor
             time = waves * round(k / splits * cost.depth + cost.tile) + cost.launch
             if splits > 1:
-                time += 1700 + splits * rows * n // 250 + (rows > most_split_rows(splits, n)) * NEVER
+                time += 900 + splits * rows * n // 250 + (rows > most_split_rows(splits, n)) * NEVER
             times[fitted(run, tile._replace(splits=splits), k, dtype.itemsize)] = time
     return times
 
@@ -84,7 +94,7 @@ def estimates(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> dict
 def few_tiles(table: list[dict[Tile, Any]]) -> list[Tile]:
     """Few tiles, as each is a compile, among which one is near the best in each of the estimates."""
     best = [min(times.values()) for times in table]
-    unserved = [(times, least + min(0.08 * least, 3000)) for times, least in zip(table, best, strict=True)]
+    unserved = [(times, least + min(0.05 * least, 3000)) for times, least in zip(table, best, strict=True)]
     chosen = []
     while unserved:
         margins = {
