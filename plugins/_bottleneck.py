@@ -74,6 +74,20 @@ def to_channels_last(
 
 
 @kernel
+def convolve_windows(
+    u: tl.tensor, br2b: tl.tensor, image: tl.tensor, pixel: tl.tensor, area: tl.tensor, width: tl.tensor
+) -> tl.tensor:
+    """The 3x3 layer with its Relu, from NHWC maps."""
+    sums, column, narrow = zero_sums(u, pixel.shape[0], NARROW), pixel % width, tl.arange(0, NARROW)
+    for tap in range(9):
+        source, beside = pixel + (tap // 3 - 1) * width + (tap % 3 - 1), column + (tap % 3 - 1)
+        pointers, mask = address(u, image, source, narrow, area, (NARROW, True))
+        patch = tl.load(pointers, mask & ((source >= 0) & (beside >= 0) & (beside < width))[:, None], 0)
+        sums = accumulate(sums, patch, br2b[0] + tap * NARROW, narrow, 9 * NARROW)
+    return activate(affine(sums, br2b, narrow), u.dtype.element_ty)
+
+
+@kernel
 def bottleneck(
     x: tl.tensor,
     u: tl.tensor,
@@ -110,13 +124,7 @@ def bottleneck(
     if br2b is None:
         inner = load_pixels(u, image, pixel, narrow, area, U)
     else:
-        sums, column = zero_sums(u, PIXELS, NARROW), pixel % width
-        for tap in range(9):
-            source, beside = pixel + (tap // 3 - 1) * width + (tap % 3 - 1), column + (tap % 3 - 1)
-            pointers, mask = address(u, image, source, narrow, area, U)
-            patch = tl.load(pointers, mask & ((source >= 0) & (beside >= 0) & (beside < width))[:, None], 0)
-            sums = accumulate(sums, patch, br2b[0] + tap * NARROW, narrow, 9 * NARROW)
-        inner = activate(affine(sums, br2b, narrow), dtype)
+        inner = convolve_windows(u, br2b, image, pixel, area, width)
     if br1 is not None:
         outer = load_pixels(x, image, pixel, narrow, area, X)
 
