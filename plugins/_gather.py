@@ -13,12 +13,12 @@ def flat(tile: tl.tensor, like: tl.tensor) -> tl.tensor:
 
 
 @kernel
-def gather(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    """What is masked out is 0."""
+def gather(pointers: tl.tensor, mask: tl.tensor, OTHER: tl.constexpr = 0) -> tl.tensor:
+    """What is masked out is OTHER."""
     if mask is None:
         values = tl.load(flat(pointers, pointers))
     else:
-        values = tl.load(flat(pointers, pointers), flat(mask, pointers), 0)
+        values = tl.load(flat(pointers, pointers), flat(mask, pointers), OTHER)
     return tl.reshape(values, pointers.shape)
 
 

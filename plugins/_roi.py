@@ -1,30 +1,36 @@
 """The division of the work in the kernels that pool boxes, and the choice of a box's map.
 
-A program pools a tile of one box's bins for a share of the channels. All boxes are done for one share before the next
-is begun, so that its planes stay in the L2 cache however much the boxes overlap. The maps are read in one of two ways:
+A program pools some of one box's bins for a share of the channels. All boxes are done for one share before the next is
+begun, so that its planes stay in the L2 cache however much the boxes overlap. The maps are read in one of two ways:
 
 - In place, if the boxes are few. A bin has TAPS lanes, for neighbouring columns, so that a warp reads a short run of
   one row. That costs one or two cache lines, where a lane for each bin would cost a line for each row.
-- From a packed copy, in which each pixel holds a cache line of channels. Every load is then a whole vector, and every
-  byte that is fetched is used, which with enough boxes repays the copying.
+- From a packed copy. Every load is then a whole vector, and every byte that is fetched is used, which with enough boxes
+  repays the copying.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, is_static, kernel, known_divisor, tl
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, kernel, known_divisor, tl
 
+from ._division import divide, divisor_of
 from ._gather import gather, scatter
-from ._shapes import require_same, tile_length, work_share
+from ._roi_packing import CACHE_LINE, is_stored, packed_copy
+from ._shapes import require_same, tile_length
+from ._shared import shared_array, shared_load, shared_store
 
 TAPS = 4
-CACHE_LINE = 128
-PACKED_PIXELS = 128
-LAUNCH_COST = 2_000_000
+SECTOR = 32
+LARGEST_STAGE = 32768
+LAUNCH_COST = 1_000_000
 """The bytes that could be packed in the time that it takes to launch a kernel."""
+MANY = 8_000_000
+"""The elements of an output that is long enough in the making to hide the time of a long program."""
 LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -43,57 +49,67 @@ class Levels:
 
 
 @dataclass(frozen=True)
+class Walk:
+    """How a program goes through a box: `bins` at once, and in each `rows` x `columns` pixels at once."""
+
+    bins: int
+    rows: int
+    columns: int
+    registers: int
+    """Without this limit the assembler saves registers, by waiting for each load before it issues the next."""
+    taps: int = 1
+    """The lanes of a bin, among which the columns are dealt."""
+    lines: int = 1
+    """The cache lines of packed channels that share a thread's coordinates and weights."""
+    staged: bool = False
+    """Whether a program does all the bins and writes them as one run. To write part of a sector is slow."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """The walks of a kernel."""
+
+    in_place: Walk
+    few: Walk
+    many: Walk
+    worth: int
+    """The maps are packed if they have fewer bytes than this for each element of the output."""
+    squares: bool = False
+
+
+@dataclass(frozen=True)
 class Tile:
-    """The `rows` x `columns` of a box's `height` x `width` bins that a program takes, `channels` at a time."""
+    """The `height` x `width` bins of a box are numbered `pitch` to a row, and a program takes `part` of them."""
 
     height: int
     width: int
-    rows: int
-    columns: int
+    pitch: int
+    part: int
     channels: int
-    taps: int
-    """The lanes of a bin: 1 if the maps are packed."""
+    copies: int
+    """The planes that the packed copy has for each line of channels, or 0 if the maps are read in place."""
     ragged: bool
-    """Whether the last channels may be too few. The very last is then pooled again, which spares accesses a mask."""
+    """Whether the last program's channels may be too few."""
+    threads: int
+    word: int
+    """The bytes that a thread writes at once, if staged."""
 
 
 @kernel
-def pack(x: tl.tensor, packed: tl.tensor, channels: tl.tensor, area: tl.tensor, TILE: tl.constexpr) -> None:
-    """From [N, C, H*W] to [N, C / TILE.channels, H*W, TILE.channels]."""
-    if area % 8 == 0:  # shows the compiler that a dynamic size allows vector loads
-        pack_block(x, packed, channels, area // 8 * 8, TILE)
-    else:
-        pack_block(x, packed, channels, area, TILE)
-
-
-@kernel
-def pack_block(x: tl.tensor, packed: tl.tensor, channels: tl.tensor, area: tl.tensor, TILE: tl.constexpr) -> None:
-    channels, area = tl.cast(channels, tl.int32), tl.cast(area, tl.int64)
-    blocks, groups = tl.cdiv(area, PACKED_PIXELS).to(tl.int32), tl.cdiv(channels, TILE.channels)
-    group, start = tl.program_id(0) // blocks, (tl.program_id(0) % blocks).to(tl.int64) * PACKED_PIXELS
-    first = group % groups * TILE.channels
-    x += ((group // groups).to(tl.int64) * channels + first) * area + start
-    packed += (group * area + start) * TILE.channels
-    pixel = tl.arange(0, PACKED_PIXELS)[None, :]
-    exists = pixel < (area - start).to(tl.int32)
-    values = tl.load(x + pixel + channel_steps(channels - first, TILE) * area, exists)
-    tl.store(packed + pixel * TILE.channels + tl.arange(0, TILE.channels)[:, None], values, exists)
-
-
-@kernel
-def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr) -> Any:
+def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, WALK: tl.constexpr) -> Any:
     """This program's box and its scale, the planes that it reads, and the bins that it writes."""
     rois, maps, y = tensors
-    boxes, batch, channels, share, heights, widths = sizes
-    ACROSS: tl.constexpr = (TILE.width + TILE.columns - 1) // TILE.columns
-    PARTS: tl.constexpr = ACROSS * ((TILE.height + TILE.rows - 1) // TILE.rows)
-    part, rest, boxes = tl.program_id(0) % PARTS, tl.program_id(0) // PARTS, tl.cast(boxes, tl.int32)
-    box, first_channel = (rest % boxes).to(tl.int64), (rest // boxes).to(tl.int64) * share
+    boxes, batch, channels, heights, widths = sizes
+    PARTS: tl.constexpr = (TILE.height * TILE.pitch + TILE.part - 1) // TILE.part
+    SHARE: tl.constexpr = TILE.channels * WALK.lines
+    program = tl.program_id(0).to(tl.uint32)
+    share, box = divide(program // PARTS, boxes)
+    box, first_channel = box.to(tl.int64), share.to(tl.int64) * SHARE
 
     image = tl.load(rois + box * 5).to(tl.float32)
     left, top = tl.load(rois + box * 5 + 1).to(tl.float32), tl.load(rois + box * 5 + 2).to(tl.float32)
     right, bottom = tl.load(rois + box * 5 + 3).to(tl.float32), tl.load(rois + box * 5 + 4).to(tl.float32)
-    readable = (image > -1) & (image < batch)
+    readable = (image > -1) & (image < tl.cast(batch, tl.int32))
 
     x, scale, height, width = maps[0], LEVELS.scales[0], tl.cast(heights[0], tl.int32), tl.cast(widths[0], tl.int32)
     side = tl.div_rn(tl.sqrt_rn((right - left + LEVELS.margin) * (bottom - top + LEVELS.margin)), LEVELS.finest) + 1e-6
@@ -108,48 +124,57 @@ def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr) -
         wider, taller = (right - left + 1) * LEVELS.growth, (bottom - top + 1) * LEVELS.growth
         left, top, right, bottom = left - wider, top - taller, right + wider, bottom + taller
 
-    area = height.to(tl.int64) * width
+    area = (height * width).to(tl.uint32).to(tl.int64)
     readable &= (area > 0) & ((tl.abs(left) + tl.abs(top) + tl.abs(right) + tl.abs(bottom)) * scale <= -LOWEST)
-    stored = tl.cdiv(channels, TILE.channels) * TILE.channels if TILE.taps == 1 else channels
-    x += (tl.where(readable, image, 0.0).to(tl.int64) * stored + first_channel) * area
-    y += (box * channels + first_channel) * (TILE.height * TILE.width)
-    count = tl.minimum(channels - first_channel, share).to(tl.int32)
-    bins = (y, part // ACROSS * TILE.rows, part % ACROSS * TILE.columns)
+    stored = tl.cdiv(channels, TILE.channels) * TILE.channels if TILE.copies > 0 else channels
+    x += (
+        (tl.where(readable, image, 0.0).to(tl.uint32).to(tl.int64) * stored + first_channel)
+        * area
+        * max(TILE.copies, 1)
+    )
+    count = tl.minimum(channels - first_channel, SHARE).to(tl.int32)
+    stage = 0
+    if WALK.staged:
+        ITEM: tl.constexpr = y.dtype.element_ty.primitive_bitwidth // 8
+        stage = shared_array(SHARE * TILE.height * TILE.width * ITEM + TILE.threads * TILE.word + 2 * SECTOR) + SECTOR
+    bins = (y, (box * channels + first_channel) * (TILE.height * TILE.width), count, program % PARTS * TILE.part, stage)
     return (box, left, top, right, bottom, scale), (x, count, height, width, readable), bins
 
 
 @kernel
-def lanes_of(bins: Any, TILE: tl.constexpr, LANES: tl.constexpr) -> Any:
+def lanes_of(bins: Any, start: tl.tensor, TILE: tl.constexpr, WALK: tl.constexpr, LANES: tl.constexpr) -> Any:
     """For LANES lanes to a bin: each one's place in its bin, the bin's row and column, and whether it exists."""
-    _, top, left = bins
-    lane = tl.arange(0, TILE.rows * TILE.columns * LANES)[None, :]
-    row, column = top + lane // LANES // TILE.columns, left + lane // LANES % TILE.columns
+    lane = tl.arange(0, WALK.lines * WALK.bins * LANES)[None, :]
+    index = bins[3] + (start + lane // LANES % WALK.bins).to(tl.uint32)
+    row, column = (index // TILE.pitch).to(tl.int32), (index % TILE.pitch).to(tl.int32)
     return lane % LANES, row, column, (row < TILE.height) & (column < TILE.width)
 
 
 @kernel
-def channel_steps(left: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    steps = tl.arange(0, TILE.channels)[:, None]
-    return (tl.minimum(steps, left - 1) if TILE.ragged else steps).to(tl.int64)
+def channels_of(TILE: tl.constexpr, WALK: tl.constexpr) -> Any:
+    """Each lane's first channel, and the steps from it."""
+    lane = tl.arange(0, WALK.lines * WALK.bins)[None, :]
+    return lane // WALK.bins * TILE.channels, tl.arange(0, TILE.channels)[:, None]
 
 
 @kernel
-def read(planes: Any, first: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor, TILE: tl.constexpr) -> Any:
-    """Each lane's pixel, in the tile of channels from `first`."""
+def read(planes: Any, pixel: Any, mask: tl.tensor, OTHER: tl.constexpr, TILE: tl.constexpr, WALK: tl.constexpr) -> Any:
+    """The channels of each lane's (row, column)."""
     x, count, height, width, _ = planes
-    area, pixel = (height * width).to(tl.int64), row * width + column
-    if TILE.taps > 1:
-        values = gather(x + (first + channel_steps(count - first, TILE)) * area + pixel, mask)
-    else:
-        pointers = x + first * area + pixel.to(tl.int64) * TILE.channels + tl.arange(0, TILE.channels)[:, None]
-        values = tl.load(pointers) if mask is None else tl.load(pointers, mask, 0)
-    return values.to(tl.float32)
+    area, at = (height * width).to(tl.uint32).to(tl.int64), (pixel[0] * width + pixel[1]).to(tl.uint32).to(tl.int64)
+    first, steps = channels_of(TILE, WALK)
+    if TILE.copies > 0:
+        stored = mask & is_stored(first + steps, count, TILE.channels) if TILE.ragged else mask
+        values = tl.load(x + first * TILE.copies * area + steps + at * TILE.channels, stored, OTHER)
+    else:  # reading the last channel again spares a mask for each
+        values = gather(x + at + (tl.minimum(steps, count - 1) if TILE.ragged else steps) * area, mask, OTHER)
+    return values
 
 
 @kernel
-def fold_taps(lanes: tl.tensor, LARGEST: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+def fold_taps(lanes: tl.tensor, LARGEST: tl.constexpr, WALK: tl.constexpr) -> tl.tensor:
     """The sum or the maximum of each bin's lanes. Splitting costs fewer shuffles than a reduction."""
-    if TILE.taps > 1:
+    if WALK.taps > 1:
         even, odd = tl.split(tl.reshape(lanes, (lanes.shape[0], lanes.shape[1] // TAPS, 2, 2)))
         first, second = tl.split(tl.maximum(even, odd) if LARGEST else even + odd)
         lanes = tl.maximum(first, second) if LARGEST else first + second
@@ -157,55 +182,72 @@ def fold_taps(lanes: tl.tensor, LARGEST: tl.constexpr, TILE: tl.constexpr) -> tl
 
 
 @kernel
-def write(planes: Any, bins: Any, first: tl.tensor, values: tl.tensor, TILE: tl.constexpr) -> None:
-    _, row, column, exists = lanes_of(bins, TILE, 1)
-    channel = first + channel_steps(planes[1] - first, TILE)
-    scatter(bins[0] + (row * TILE.width + column) + channel * (TILE.height * TILE.width), values, exists)
+def write(bins: Any, start: tl.tensor, values: tl.tensor, TILE: tl.constexpr, WALK: tl.constexpr) -> None:
+    y, origin, count, _, stage = bins
+    _, row, column, exists = lanes_of(bins, start, TILE, WALK, 1)
+    first, steps = channels_of(TILE, WALK)
+    channel, place, values = first + steps, row * TILE.width + column, values.to(y.dtype.element_ty)
+    if WALK.staged:
+        ITEM: tl.constexpr = y.dtype.element_ty.primitive_bitwidth // 8
+        # Bins that do not exist go to the sector before the stage.
+        place = tl.where(exists, place * ITEM, -SECTOR) + channel * tl.where(exists, TILE.height * TILE.width * ITEM, 0)
+        shared_store((stage + place, 0), values.to(tl.uint32 if ITEM == 4 else tl.uint16, bitcast=True))
+    else:
+        wanted = exists & (channel < count) if TILE.ragged else exists
+        scatter(y + origin + place + channel.to(tl.int64) * (TILE.height * TILE.width), values, wanted)
+
+
+@kernel
+def flush(bins: Any, TILE: tl.constexpr, WALK: tl.constexpr) -> None:
+    """Copy the stage to the output, with each warp starting on a sector."""
+    if WALK.staged:
+        y, origin, count, _, stage = bins
+        THREADS: tl.constexpr = TILE.threads
+        BITS: tl.constexpr = TILE.word * 8
+        EACH: tl.constexpr = BITS // y.dtype.element_ty.primitive_bitwidth
+        BINS: tl.constexpr = TILE.height * TILE.width
+        words = (y + origin).to(tl.pointer_type(tl.uint64 if BITS == 64 else tl.uint32 if BITS == 32 else tl.uint16))
+        word = tl.arange(0, THREADS) - (origin // EACH % (SECTOR // TILE.word)).to(tl.int32)
+        tl.debug_barrier()
+        for step in tl.static_range(0, TILE.channels * WALK.lines * BINS // EACH + SECTOR // TILE.word - 1, THREADS):
+            values = shared_load((stage + word * TILE.word, step * TILE.word), BITS)
+            tl.store(words + word + step, values, (word + step).to(tl.uint32) < count * BINS // EACH)
 
 
 def launch_pooling(
-    run: Launcher, pool: Any, rois: Buffer, maps: Sequence[Buffer], levels: Levels, *arguments: Any, worth: int
+    run: Launcher, pool: Any, method: Method, rois: Buffer, maps: Sequence[Buffer], levels: Levels, *arguments: Any
 ) -> None:
-    """The maps are packed if they have fewer than `worth` bytes for each element of the output."""
     (y,) = run.outputs
     boxes, channels, height, width = y.shape
     assert isinstance(height, int) and isinstance(width, int)
     batch, heights, widths = maps[0].shape[0], [x.shape[2] for x in maps], [x.shape[3] for x in maps]
-    pixels = sum(x.shape[2] * x.shape[3] for x in maps)
+    pixels, item = sum(x.shape[2] * x.shape[3] for x in maps), y.dtype.itemsize
     run.require(pixels < 2**31, "one channel of the maps must have fewer than 2**31 pixels")
     require_same(run, rois.shape[1:], [5], "rois must have 5 columns")
     for x in maps[1:]:
         require_same(run, x.shape[:2], (batch, channels), "the maps must agree in batch size and channels")
 
-    rows, columns = tile_length(height, 2), tile_length(width, 8)
-    parts = boxes * cdiv(height, rows) * cdiv(width, columns)
+    def launch(sources: Sequence[Buffer], copies: int, walk: Walk, when: Dim) -> None:
+        together = CACHE_LINE // item if copies else SECTOR // item if walk.taps > 1 else 8
+        lanes, share = CACHE_LINE // 16 if copies else walk.taps, together * walk.lines
+        pitch = width if walk.taps == 1 else cdiv(width, row := tile_length(width, 32 // TAPS)) * row
+        staged = walk.staged and share * height * width * item <= LARGEST_STAGE
+        walk = replace(walk, bins=max(tile_length(height * pitch, walk.bins), 32 // lanes), staged=staged)
+        part = cdiv(height * pitch, walk.bins) * walk.bins if staged else walk.bins
+        whole = math.gcd(known_divisor(channels), share)
+        word, threads = math.gcd(8, whole * height * width * item), walk.bins * lanes
+        tile = Tile(height, width, pitch, part, together, copies, whole < share, threads, word)
+        tensors, sizes = (rois, tuple(sources), y), (divisor_of(boxes), batch, channels, heights, widths)
+        grid = boxes * cdiv(height * pitch, part) * cdiv(channels, share)
+        options: dict[str, Any] = {"when": when, "num_warps": threads // 32, "max_registers": walk.registers}
+        run(pool, grid, tensors, sizes, levels, tile, walk, *arguments, **options)
 
-    def tile_of(together: int, taps: int) -> Tile:
-        return Tile(height, width, rows, columns, together, taps, known_divisor(channels) % together != 0)
-
-    def launch(sources: Sequence[Buffer], tile: Tile, share: Dim, threads_to_a_bin: int, **options: Any) -> None:
-        # Given a constant share, the compiler would hold a pyramid's every address in a register.
-        given = run.variable(share) if tile.taps > 1 and len(maps) > 1 else share
-        tensors, sizes = (rois, tuple(sources), y), (boxes, batch, channels, given, heights, widths)
-        warps = max(rows * columns * threads_to_a_bin // 32, 1)
-        run(pool, parts * cdiv(channels, share), tensors, sizes, levels, tile, *arguments, num_warps=warps, **options)
-
-    packs = batch * channels * pixels * y.dtype.itemsize + LAUNCH_COST < y.size * worth if worth else 0
-    share = 8 * work_share(parts * cdiv(channels, 8), 4000, least=1, most=4)
-    # Left to itself, the assembler saves registers by waiting for each load before it issues the next.
-    launch(maps, tile_of(8, TAPS), share, TAPS, when=1 - packs, max_registers=80)
+    packs = batch * channels * pixels * item + LAUNCH_COST * len(maps) < y.size * method.worth
+    launch(maps, 0, method.in_place, 1 - packs)
     if packs != 0:
-        tile = tile_of(CACHE_LINE // y.dtype.itemsize, 1)
-        copies, registers = [_packed(run, x, tile, packs) for x in maps], None if is_static(pixels) else 96
-        launch(copies, tile, tile.channels, CACHE_LINE // 16, when=packs, max_registers=registers)
-
-
-def _packed(run: Launcher, x: Buffer, tile: Tile, when: Dim) -> Buffer:
-    batch, channels, height, width = x.shape
-    groups, area = batch * cdiv(channels, tile.channels), height * width
-    packed = run.workspace(x.dtype, groups, area, tile.channels)
-    run(pack, groups * cdiv(area, PACKED_PIXELS), x, packed, channels, area, tile, when=when, num_warps=8)
-    return packed
+        packed = [packed_copy(run, x, method.squares, packs) for x in maps]
+        launch(packed, 1 + method.squares, method.few, packs & (y.size < MANY))
+        launch(packed, 1 + method.squares, method.many, packs & (y.size >= MANY))
 
 
 def placed_boxes(rois: np.ndarray, maps: Sequence[np.ndarray], levels: Levels) -> Iterator[tuple[Any, ...]]:

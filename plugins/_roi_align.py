@@ -10,7 +10,7 @@ from onnx2trtplug.sdk import kernel, tl
 
 from ._bilinear import clamp_index, interpolate, neighbours
 from ._gather import gather
-from ._roi import LOWEST, TAPS, Levels, fold_taps, lanes_of, locate, placed_boxes, read, write
+from ._roi import LOWEST, TAPS, Levels, Method, Walk, flush, fold_taps, lanes_of, locate, placed_boxes, read, write
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,14 @@ class Sampling:
     gamma: float = 0.0
 
     @property
-    def worth(self) -> int:
-        """For `launch_pooling`: the more samples, the sooner packing pays. A maximum needs its sides in two lanes."""
-        return 0 if self.largest else 5 if self.ratio in (1, 2) else 10
+    def method(self) -> Method:
+        if self.largest:  # a step is one sample
+            return Method(Walk(32, 2, 2, 80), Walk(8, 2, 2, 64), Walk(16, 2, 2, 80, lines=2), worth=14)
+        if self.ratio <= 0:
+            return Method(Walk(16, 2, 4, 80, TAPS), Walk(8, 2, 4, 80), Walk(16, 1, 2, 96, lines=4), worth=14)
+        side = 4 if self.ratio % 2 == 0 else 2
+        in_place, many = Walk(16, side, 4, 80, TAPS), Walk(16, side, side, 64, staged=True)
+        return Method(in_place, Walk(16, side, side, 64), many, worth=6 if self.ratio <= 2 else 14)
 
 
 @kernel
@@ -42,78 +47,123 @@ def spacing(low: tl.tensor, high: tl.tensor, scale: tl.tensor, BINS: tl.constexp
 
 
 @kernel
-def within_reach(start: tl.tensor, step: tl.tensor, count: tl.tensor, length: tl.tensor, RATIO: tl.constexpr) -> Any:
-    """The first sample to take in each bin, and how many to take.
+def sample_span(start: tl.tensor, step: tl.tensor, count: tl.tensor, length: tl.tensor, RATIO: tl.constexpr) -> Any:
+    """For `sample_tap`: the samples of each bin along one axis, and the most taps that a bin has.
 
     A huge box has any number of samples, so those far outside the map are passed over, all but one at either end. The
     samples of such a box lie more than half a pixel apart.
     """
-    if RATIO > 0:
-        return 0.0, RATIO
-    else:  # noqa: RET505  (Triton would compile what follows a return)
+    first = 0.0
+    taps = 2 * RATIO
+    if RATIO <= 0:
         first = tl.maximum(tl.minimum(tl.floor((-1 - start) / step - 1.5), count - 1), 0.0)
-        wanted = tl.minimum(count - first, tl.maximum((length - start) / step + 2.5 - first, 1.0))
-        return first, tl.max(clamp_index(wanted, 2 * length + 8))
+        taps = 2 * clamp_index(count, 2 * length + 8)
+    return (first, count, start, step, length), taps
+
+
+@kernel
+def sample_tap(span: Any, tap: tl.tensor) -> Any:
+    """A pixel, its weight and whether it counts. Taps 2i and 2i + 1 are the two sides of sample i."""
+    first, count, start, step, length = span
+    position = start + (first + tap // 2 + 0.5) * step
+    low, high, weight = neighbours(position, length)
+    inside = (first + tap // 2 < count) & (position >= -1) & (position <= length)
+    return tl.where(tap % 2 == 0, low, high), tl.where(tap % 2 == 0, 1 - weight, weight), inside
+
+
+@kernel
+def pixel_span(start: tl.tensor, step: tl.tensor, count: tl.tensor, length: tl.tensor) -> Any:
+    """For `pixel_tap`: the samples of each bin that are not outside the map, and the most taps that a bin has."""
+    gap = tl.where(step > 0.5, tl.minimum(step, 1.0), 0.5)  # the step, wherever there are two samples
+    rate = 1 / gap
+    # The samples nearest to the ends of the map. Their own positions decide which side they are on.
+    first = tl.maximum(tl.minimum(tl.floor((-1 - start) * rate), count - 1), 0.0)
+    last = tl.minimum(tl.maximum(tl.floor((length - start) * rate), 0.0), count - 1)
+    first = tl.where(start + (first + 0.5) * step < -1, first + 1, first)
+    last = tl.where(start + (last + 0.5) * step > length, last - 1, last)
+    low = start + (first + 0.5) * step
+    inside = (first <= last) & (low >= -1) & (low <= length)
+    low, more = tl.where(inside, low, 0.0), tl.where(inside, last - first, 0.0)
+    origin = tl.floor(low)
+    reach = tl.where(inside, low - origin + more * gap + 1, -1.0)
+    taps = clamp_index(tl.ceil((count - 1) * gap), length + 1) + 2
+    return (origin.to(tl.int32), low - origin, more, reach, gap, rate, length), taps
+
+
+@kernel
+def pixel_tap(span: Any, tap: tl.tensor) -> Any:
+    """As `sample_tap`, but each pixel comes once, with the weights of all the samples beside it: three at most."""
+    origin, phase, more, reach, gap, rate, length = span
+    distance = phase - tap
+    sample = tl.maximum(tl.ceil((-1 - distance) * rate), 0.0)
+    distance, left = distance + sample * gap, more - sample
+    weight = tl.zeros_like(distance)
+    for later in tl.static_range(3):
+        weight += tl.where(left >= later, tl.maximum(1 - tl.abs(distance + later * gap), 0.0), 0.0)
+    return tl.maximum(tl.minimum(origin + tap, length - 1), 0), weight, tap <= reach
 
 
 @kernel
 def align_boxes(
-    tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, SAMPLING: tl.constexpr, offsets: tl.tensor
+    tensors: Any,
+    sizes: Any,
+    LEVELS: tl.constexpr,
+    TILE: tl.constexpr,
+    WALK: tl.constexpr,
+    SAMPLING: tl.constexpr,
+    offsets: tl.tensor,
 ) -> None:
-    """Samples are taken two by two. The four taps of such a step are the two sides of two samples in a row."""
-    roi, planes, bins = locate(tensors, sizes, LEVELS, TILE)
+    roi, planes, bins = locate(tensors, sizes, LEVELS, TILE, WALK)
     box, left, top, right, bottom, scale = roi
-    _, channels, height, width, readable = planes
+    _, _, height, width, readable = planes
     left, box_width, bin_width, across = spacing(left, right, scale, TILE.width, SAMPLING)
     top, box_height, bin_height, down = spacing(top, bottom, scale, TILE.height, SAMPLING)
     step_x, step_y = bin_width / across, bin_height / down
     share = 1.0 if SAMPLING.largest else 1 / tl.where(across * down > 1, across * down, 1.0)
+    BY_PIXEL: tl.constexpr = SAMPLING.ratio <= 0 and not SAMPLING.largest
+    TAP: tl.constexpr = pixel_tap if BY_PIXEL else sample_tap
+    ROWS: tl.constexpr = WALK.rows
+    COLUMNS: tl.constexpr = WALK.columns // WALK.taps
 
-    lane, row, column, is_bin = lanes_of(bins, TILE, TILE.taps)
-    start_x, start_y = left + column * bin_width, top + row * bin_height
-    if offsets is not None:
-        offset = offsets + (box * 2 * TILE.height + row) * TILE.width + column
-        start_x += SAMPLING.gamma * box_width * load_lanes(offset, is_bin, TILE)
-        start_y += SAMPLING.gamma * box_height * load_lanes(offset + TILE.height * TILE.width, is_bin, TILE)
-    first_x, taken_x = within_reach(start_x, step_x, across, width, SAMPLING.ratio)
-    first_y, taken_y = within_reach(start_y, step_y, down, height, SAMPLING.ratio)
+    for start in range(0, TILE.part, WALK.bins):
+        lane, row, column, is_bin = lanes_of(bins, start, TILE, WALK, WALK.taps)
+        start_x, start_y = left + column * bin_width, top + row * bin_height
+        if offsets is not None:
+            offset = offsets + (box * 2 * TILE.height + row) * TILE.width + column
+            start_x += SAMPLING.gamma * box_width * load_lanes(offset, is_bin, TILE)
+            start_y += SAMPLING.gamma * box_height * load_lanes(offset + TILE.height * TILE.width, is_bin, TILE)
+        if BY_PIXEL:
+            span_x, taps_x = pixel_span(start_x, step_x, across, width)
+            span_y, taps_y = pixel_span(start_y, step_y, down, height)
+        else:
+            span_x, taps_x = sample_span(start_x, step_x, across, width, SAMPLING.ratio)
+            span_y, taps_y = sample_span(start_y, step_y, down, height, SAMPLING.ratio)
+        if SAMPLING.ratio <= 0:
+            taps_x = tl.where(readable, taps_x, 0)
 
-    for first in range(0, channels, TILE.channels):
         result = tl.full((TILE.channels, lane.shape[1]), LOWEST if SAMPLING.largest else 0.0, tl.float32)
-        for pair_y in range(0, taken_y, 2):
-            for pair_x in range(0, taken_x, 2):
-                for step in tl.static_range(2 * TAPS // TILE.taps):
-                    tap = lane + step // 2
-                    sample_x, sample_y = first_x + (pair_x + tap // 2), first_y + (pair_y + step % 2)
-                    x, y = start_x + (sample_x + 0.5) * step_x, start_y + (sample_y + 0.5) * step_y
-                    west, east, eastward = neighbours(x, width)
-                    north, south, southward = neighbours(y, height)
-                    side = tl.where(tap % 2 == 0, west, east)
-                    weight = tl.where(tap % 2 == 0, 1 - eastward, eastward) * share
-                    exists = (sample_x < across) & (sample_y < down)
-                    inside = exists & is_bin & readable & (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
-                    above = read(planes, first, north, side, inside, TILE) * ((1 - southward) * weight)
-                    below = read(planes, first, south, side, inside, TILE) * (southward * weight)
-                    if SAMPLING.largest:
-                        values = add_sides(above + below)
-                        result = tl.where(exists & (values > result), values, result)
-                    else:
-                        result = result + above + below
-        result = fold_taps(result, SAMPLING.largest, TILE)
-        write(planes, bins, first, tl.where(result == LOWEST, 0.0, result) if SAMPLING.largest else result, TILE)
+        for tap_x in range(0, taps_x, WALK.columns):
+            for tap_y in range(0, taps_y, ROWS):
+                total = tl.zeros_like(result) if SAMPLING.largest else result
+                for below in tl.static_range(ROWS):
+                    line, weight_y, inside_y = TAP(span_y, tap_y + below)
+                    for beside in tl.static_range(COLUMNS):
+                        side, weight_x, inside_x = TAP(span_x, tap_x + beside * WALK.taps + lane)
+                        values = read(planes, (line, side), inside_y & (inside_x & is_bin & readable), 0, TILE, WALK)
+                        total += values.to(tl.float32) * (weight_x * share * weight_y)
+                if SAMPLING.largest:
+                    exists = (span_x[0] + tap_x // 2 < across) & (span_y[0] + tap_y // 2 < down)
+                    total = tl.where(exists & (total > result), total, result)
+                result = total
+        result = tl.where(result == LOWEST, 0.0, result) if SAMPLING.largest else fold_taps(result, False, WALK)
+        write(bins, start, result, TILE, WALK)
+    flush(bins, TILE, WALK)
 
 
 @kernel
 def load_lanes(pointers: tl.tensor, mask: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     """Each thread loads its own, either way, and none has to pass through shared memory."""
-    return (gather(pointers, mask) if TILE.taps > 1 else tl.load(pointers, mask, 0)).to(tl.float32)
-
-
-@kernel
-def add_sides(lanes: tl.tensor) -> tl.tensor:
-    """Give both lanes of each sample their sum."""
-    sides = tl.reshape(lanes, (lanes.shape[0], lanes.shape[1] // 2, 2))
-    return tl.reshape(tl.broadcast_to(tl.sum(sides, 2, keep_dims=True), sides.shape), lanes.shape)
+    return (tl.load(pointers, mask, 0) if TILE.copies > 0 else gather(pointers, mask)).to(tl.float32)
 
 
 def aligned_boxes(

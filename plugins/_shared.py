@@ -21,7 +21,7 @@ def shared_store(place: tl.tensor, words: tl.tensor) -> None:
     """`place` is a base and an offset. Summed in PTX, a constant offset becomes part of the instruction."""
     BITS: tl.constexpr = words.dtype.primitive_bitwidth
     code: tl.constexpr = f"{{ .reg .u32 at; add.u32 at, $1, $2; st.shared.b{BITS} [at], $3; }}"
-    operands: tl.constexpr = "=r,r,r,l" if BITS == 64 else "=r,r,r,r"
+    operands: tl.constexpr = "=r,r,r,l" if BITS == 64 else "=r,r,r,r" if BITS == 32 else "=r,r,r,h"
     tl.inline_asm_elementwise(code, operands, [place[0], place[1], words], tl.int32, is_pure=False, pack=1)
 
 
@@ -30,6 +30,8 @@ def shared_load(place: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
     code: tl.constexpr = f"{{ .reg .u32 at; add.u32 at, $1, $2; ld.shared.b{BITS} $0, [at]; }}"
     if BITS == 64:
         words = tl.inline_asm_elementwise(code, "=l,r,r", place, tl.uint64, is_pure=False, pack=1)
+    elif BITS == 16:
+        words = tl.inline_asm_elementwise(code, "=h,r,r", place, tl.uint16, is_pure=False, pack=1)
     else:
         words = tl.inline_asm_elementwise(code, "=r,r,r", place, tl.uint32, is_pure=False, pack=1)
     return words

@@ -44,7 +44,7 @@ class DeformablePool(Plugin):
                 run, offset.shape, [rois.shape[0], 2, *self.out_size], "offset must have two numbers for each bin"
             )
         levels, sampling = Levels((self.spatial_scale,)), self._sampling()
-        launch_pooling(run, align_boxes, rois, [x], levels, sampling, offset, worth=sampling.worth)
+        launch_pooling(run, align_boxes, sampling.method, rois, [x], levels, sampling, offset)
 
     def reference(self, x: np.ndarray, rois: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
         offset = offset if offset is not None and offset.size else None

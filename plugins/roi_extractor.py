@@ -36,7 +36,7 @@ class RoiExtractor(PyramidPooling):
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
         levels, sampling = self.levels(strict=self.keep_inverted), self._sampling()
-        launch_pooling(run, align_boxes, rois, maps, levels, sampling, None, worth=sampling.worth)
+        launch_pooling(run, align_boxes, sampling.method, rois, maps, levels, sampling, None)
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
         return aligned_boxes(rois, maps, self.levels(strict=self.keep_inverted), self.out_size, self._sampling())

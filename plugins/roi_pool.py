@@ -7,8 +7,25 @@ import numpy as np
 from onnx2trtplug.sdk import Buffer, Field, Launcher, kernel, tl
 
 from ._bilinear import clamp_index
-from ._roi import LOWEST, fold_taps, lanes_of, launch_pooling, locate, placed_boxes, read, write
+from ._roi import (
+    LOWEST,
+    TAPS,
+    Method,
+    Walk,
+    flush,
+    fold_taps,
+    lanes_of,
+    launch_pooling,
+    locate,
+    placed_boxes,
+    read,
+    write,
+)
 from ._roi_inputs import PyramidPooling
+
+METHOD = Method(
+    Walk(16, 3, 4, 128, TAPS), Walk(8, 3, 3, 64), Walk(16, 2, 2, 64, lines=2, staged=True), worth=14, squares=True
+)
 
 
 @kernel
@@ -38,28 +55,52 @@ def bin_edges(
 
 
 @kernel
-def pool_boxes(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, ROUNDED: tl.constexpr) -> None:
-    roi, planes, bins = locate(tensors, sizes, LEVELS, TILE)
+def bin_lengths(start: tl.tensor, size: tl.tensor, length: tl.tensor, BINS: tl.constexpr, ROUNDED: tl.constexpr) -> Any:
+    """Whether some bin is a single pixel long, and the length of the longest. Each warp finds them for itself."""
+    single, longest = 0, 0
+    for index in tl.static_range(0, BINS, 32):
+        first, end = bin_edges(tl.minimum(index + tl.arange(0, 32), BINS - 1), start, size, length, BINS, ROUNDED)
+        single, longest = single | tl.max((end - first == 1).to(tl.int32)), tl.maximum(longest, tl.max(end - first))
+    return single, longest
+
+
+@kernel
+def pool_boxes(
+    tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, WALK: tl.constexpr, ROUNDED: tl.constexpr
+) -> None:
+    """If its bins allow, a box is read as squares of 2 x 2 pixels. Where the last ones overlap, no maximum changes."""
+    roi, planes, bins = locate(tensors, sizes, LEVELS, TILE, WALK)
     _, left, top, right, bottom, scale = roi
-    _, channels, height, width, readable = planes
+    x, count, height, width, readable = planes
     left, box_width = extent(left, right, scale, ROUNDED)
     top, box_height = extent(top, bottom, scale, ROUNDED)
+    readable &= (box_width >= 1e-5) | (box_height >= 1e-5)
+    narrow, widest = bin_lengths(left, box_width, width, TILE.width, ROUNDED)
+    low, tallest = bin_lengths(top, box_height, height, TILE.height, ROUNDED)
+    step = 2 - (narrow | low) if TILE.copies > 1 else 1
+    planes = (x + ((step - 1) * height * width).to(tl.int64) * TILE.channels, count, height, width, readable)
+    ROWS: tl.constexpr = WALK.rows
+    COLUMNS: tl.constexpr = WALK.columns // WALK.taps
 
-    lane, row, column, is_bin = lanes_of(bins, TILE, TILE.taps)
-    west, east = bin_edges(column, left, box_width, width, TILE.width, ROUNDED)
-    north, south = bin_edges(row, top, box_height, height, TILE.height, ROUNDED)
-    filled = readable & ((box_width >= 1e-5) | (box_height >= 1e-5)) & is_bin & (west < east) & (north < south)
-    widest, tallest = tl.max(tl.where(filled, east - west, 0)), tl.max(tl.where(filled, south - north, 0))
-    for first in range(0, channels, TILE.channels):
-        result = tl.full((TILE.channels, lane.shape[1]), LOWEST, tl.float32)
-        for shift in range(0, widest, TILE.taps):
-            # To read a pixel twice changes no maximum, and costs less than a mask.
-            side = tl.where(filled, tl.minimum(west + shift + lane, east - 1), 0)
-            for line in range(0, tallest, 2):
-                for below in tl.static_range(2):
-                    at = tl.maximum(tl.minimum(north + line + below, south - 1), 0)
-                    result = tl.maximum(result, read(planes, first, at, side, None, TILE))
-        write(planes, bins, first, fold_taps(tl.where(filled, result, 0.0), True, TILE), TILE)
+    for start in range(0, TILE.part, WALK.bins):
+        lane, row, column, is_bin = lanes_of(bins, start, TILE, WALK, WALK.taps)
+        west, east = bin_edges(column, left, box_width, width, TILE.width, ROUNDED)
+        north, south = bin_edges(row, top, box_height, height, TILE.height, ROUNDED)
+        filled = readable & is_bin & (west < east) & (north < south)
+        across, down = tl.where(filled, east - west, 0), south - north
+        result = tl.broadcast_to(tl.where(filled, LOWEST, 0.0).to(x.dtype.element_ty), (TILE.channels, lane.shape[1]))
+        for shift in range(0, tl.where(readable, widest, 0), WALK.columns * step):
+            for line in range(0, tallest, ROWS * step):
+                for below in tl.static_range(ROWS):
+                    for beside in tl.static_range(COLUMNS):
+                        at, side = line + below * step, shift + (beside * WALK.taps + lane) * step
+                        inside = (at < down) & (side < across)
+                        if TILE.copies > 1:
+                            at, side = tl.minimum(at, down - step), tl.minimum(side, across - step)
+                        values = read(planes, (north + at, west + side), inside, float("-inf"), TILE, WALK)
+                        result = tl.maximum(result, values).to(result.dtype)
+        write(bins, start, fold_taps(result, True, WALK), TILE, WALK)
+    flush(bins, TILE, WALK)
 
 
 class RoiPool(PyramidPooling):
@@ -81,7 +122,7 @@ class RoiPool(PyramidPooling):
     )
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
-        launch_pooling(run, pool_boxes, rois, maps, self.levels(margin=1), self.round_boxes, worth=10)
+        launch_pooling(run, pool_boxes, METHOD, rois, maps, self.levels(margin=1), self.round_boxes)
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
         result = np.zeros((len(rois), maps[0].shape[1], *self.out_size), np.float32)

@@ -37,9 +37,9 @@ def assert_computes(run, plugin, inputs, expected, exact=False, **options):
 
 
 def each_layout(plugin):
-    """Make a plugin that pools boxes read its maps in place, and then packed, whatever the sizes."""
-    for cost in 2**40, -(2**40):
-        with patch.dict(plugin.launch.__globals__["launch_pooling"].__globals__, LAUNCH_COST=cost):
+    """Make a plugin that pools boxes take each of its walks, whatever the sizes."""
+    for cost, many in (2**40, 0), (-(2**40), 2**40), (-(2**40), 0):
+        with patch.dict(plugin.launch.__globals__["launch_pooling"].__globals__, LAUNCH_COST=cost, MANY=many):
             yield
 
 
