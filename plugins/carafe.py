@@ -1,94 +1,154 @@
 """The reassembly step of CARAFE upsampling."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from onnx2trtplug.sdk import FLOATS, Buffer, Dim, Field, Launcher, Plugin, Spec, cdiv, kernel, require, tl
+from onnx2trtplug.sdk import FLOATS, Buffer, Dim, Field, Launcher, Plugin, Spec, cdiv, kernel, maximum, require, tl
 
+from ._division import divide, divisor_of
 from ._gather import prefetch
 from ._shapes import differ, require_same, work_share
+from ._shared import shared_array, shared_load, shared_store
 
 BLOCK = 128
+PITCH = (BLOCK + 1) * 8
+"""The bytes of a line of the stage: two channels in float32 for each thread, and two zeros."""
+LARGEST_SIDE = 47
 LARGEST_SHARE = 32
+PROGRAMS = 800
+FETCH = True
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    columns: int
+    patches: int
+    """The threads of a block that have outputs. The rest only bring the ends of the windows."""
+    depth: int
+    """The channels that are staged together."""
+    once: bool
+    """Whether those are the whole share."""
 
 
 @kernel
-def load_window(plane: tl.tensor, lines: Any, inside: Any, SIDE: tl.constexpr) -> Any:
-    window = ()  # type: Any
+def load_lines(
+    x: tl.tensor, pixel: tl.tensor, count: tl.tensor, sizes: Any, SIDE: tl.constexpr, DEPTH: tl.constexpr
+) -> Any:
+    """The column of SIDE pixels around `pixel`, in DEPTH channels. Those past `count` repeat the first."""
+    plane, width = sizes
+    values = ()  # type: Any
+    for line in tl.static_range(SIDE):
+        at = (pixel + (line - SIDE // 2) * width).to(tl.uint32)
+        for channel in tl.static_range(DEPTH):
+            values += (tl.load(x + tl.where(channel < count, plane, 0).to(tl.int64) * channel + at, at < plane, 0.0),)
+    return values
+
+
+@kernel
+def float_bits(values: tl.tensor) -> tl.tensor:
+    return values.to(tl.float32).to(tl.uint32, bitcast=True).to(tl.uint64)
+
+
+@kernel
+def weigh_pair(places: Any, first: tl.constexpr, weights: Any, ROWS: tl.constexpr, DEPTH: tl.constexpr) -> Any:
+    """The rows of a patch in two channels, whose windows start at line `first` of the stage."""
+    SIDE: tl.constexpr = len(places)
+    totals = (tl.zeros_like(weights[0]),) * (2 * ROWS)
     for tap in tl.static_range(SIDE * SIDE):
-        window += (tl.load(plane + lines[tap // SIDE] + tap % SIDE, inside[tap % SIDE], 0.0).to(tl.float32),)
-    return window
+        pair = shared_load((places[tap % SIDE], (first + tap // SIDE * DEPTH // 2) * PITCH), 64)
+        sums = ()  # type: Any
+        for each in tl.static_range(2 * ROWS):
+            values = (pair >> each // ROWS * 32).to(tl.uint32).to(tl.float32, bitcast=True)
+            sums += (totals[each] + values * weights[tap * ROWS + each % ROWS],)
+        totals = sums
+    return totals
 
 
 @kernel
 def reassemble(
-    x: tl.tensor,
-    masks: tl.tensor,
-    y: tl.tensor,
-    channels: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
-    share: tl.tensor,
+    tensors: Any,
+    sizes: Any,
+    divisors: Any,
     SIDE: tl.constexpr,
     SCALE: tl.constexpr,
     GROUPS: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
-    """A thread makes a patch of ROWS x COLUMNS outputs that share a window of `x`, for a share of a group's channels.
+    """A thread makes a patch of outputs that share a window of `x`, for a share of a group's channels.
 
-    Its masks are the same for all those channels and stay in registers, so each load feeds several multiplications.
-    That leaves room for too few threads to hide the latency of memory, so `x` is asked for well before it is used.
+    Its masks are the same for all those channels and stay in registers. The windows of a block overlap, so each thread
+    brings one column of them into shared memory, where no access needs a conversion, a mask or an address of its own.
     """
-    channels, height, width = tl.cast(channels, tl.int32), tl.cast(height, tl.int32), tl.cast(width, tl.int32)
-    plane, across = (height * width).to(tl.int64), width * (SCALE // COLUMNS)
-    area, patches, group_size = plane * (SCALE * SCALE), height * (SCALE // ROWS) * across, tl.cdiv(channels, GROUPS)
-    share = tl.cast(share, tl.int32)
-    blocks, runs = tl.cdiv(patches, BLOCK), tl.cdiv(group_size, share)
-    block, rest = tl.program_id(0) % blocks, tl.program_id(0) // blocks
-    image, group = (rest // runs // GROUPS).to(tl.int64), rest // runs % GROUPS
-    first = group * group_size + rest % runs * share
+    x, masks, y = tensors
+    channels, height, width = tl.cast(sizes[0], tl.int32), tl.cast(sizes[1], tl.int32), tl.cast(sizes[2], tl.int32)
+    ROWS: tl.constexpr = TILE.rows
+    DEPTH: tl.constexpr = TILE.depth
+    ACROSS: tl.constexpr = SCALE // TILE.columns
+    DOWN: tl.constexpr = SCALE // ROWS
+    stage = shared_array(SIDE * DEPTH // 2 * PITCH)
+    plane, area = (height * width).to(tl.uint32), (height * width * (SCALE * SCALE)).to(tl.uint32).to(tl.int64)
+    rest, block = divide(tl.program_id(0).to(tl.uint32), divisors[0])
+    rest, turn = divide(rest, divisors[1])
+    group, group_size, share = (rest % GROUPS).to(tl.int32), tl.cdiv(channels, GROUPS), tl.cast(sizes[3], tl.int32)
+    first = group * group_size + turn.to(tl.int32) * share
     count = tl.minimum(tl.minimum((group + 1) * group_size, channels) - first, share)
+    first_plane = (rest // GROUPS).to(tl.int64) * channels + first
 
-    patch = block * BLOCK + tl.arange(0, BLOCK)[:, None]
-    exists = patch < patches
-    top, left = patch // across * ROWS, patch % across * COLUMNS
-    row, column = top // SCALE - SIDE // 2, left // SCALE - SIDE // 2
-    outputs = top * (width * SCALE) + left + tl.arange(0, COLUMNS)[None, :]
-
-    x += (image * channels + first) * plane
+    thread, start = tl.arange(0, BLOCK)[:, None], block // DOWN * TILE.patches
+    patch = start + thread.to(tl.uint32)
+    exists = (thread < TILE.patches) & (patch < plane * ACROSS)
+    row, column = divide(patch // ACROSS, divisors[2])
+    top, left = row * SCALE + block % DOWN * ROWS, column * SCALE + patch % ACROSS * TILE.columns
+    outputs = (top * width * SCALE + left).to(tl.int32) + tl.arange(0, TILE.columns)[None, :]
+    row, column = row.to(tl.int32) - SIDE // 2, column.to(tl.int32) - SIDE // 2
+    pixel = (start // ACROSS).to(tl.int32) - SIDE // 2 + thread
+    x += first_plane * plane
+    y += first_plane * area + outputs
+    masks += rest.to(tl.int64) * (SIDE * SIDE) * area + outputs
     if count > 0:
-        # The block's pixels in each channel, a sector apart. The blocks beside it fetch the rest of its windows.
-        spots = block * BLOCK + tl.arange(0, BLOCK // 8)[None, :] * 8
-        spots = tl.minimum(spots // across * ROWS // SCALE, height - 1) * width + spots % across * COLUMNS // SCALE
-        prefetch(x + spots + tl.minimum(tl.arange(0, LARGEST_SHARE)[:, None], count - 1) * plane)
-
-    masks += (image * GROUPS + group) * (SIDE * SIDE) * area + outputs
-    # There are too few predicate registers for every tap, so lines outside the image repeat its edge, with no weight.
-    weights = ()  # type: Any
-    lines = ()  # type: Any
-    inside = ()  # type: Any
-    for step in tl.static_range(SIDE):
-        lines += (tl.minimum(tl.maximum(row + step, 0), height - 1) * width + column,)
-        inside += ((column + step >= 0) & (column + step < width),)
-    for tap in tl.static_range(SIDE * SIDE):
-        counts = exists & inside[tap % SIDE] & (row + tap // SIDE >= 0) & (row + tap // SIDE < height)
-        for line in tl.static_range(ROWS):
-            weights += (tl.load(masks + tap * area + line * width * SCALE, counts, 0.0).to(tl.float32),)
-
-    y += (image * channels + first) * area + outputs
-    if count > 0:
-        coming = load_window(x, lines, inside, SIDE)
-        for channel in range(count):
-            x += tl.where(channel + 1 < count, plane, 0)
-            window, coming = coming, load_window(x, lines, inside, SIDE)
+        coming = load_lines(x, pixel, count, (plane, width), SIDE, DEPTH)
+        if FETCH and not TILE.once:
+            # Too few threads fit to hide the latency of memory. The blocks beside this one fetch the other lines.
+            spots = tl.minimum(start // ACROSS + tl.arange(0, BLOCK // 8)[None, :] * 8, plane - 1)
+            prefetch(x + spots + tl.minimum(tl.arange(0, LARGEST_SHARE)[:, None], count - 1).to(tl.int64) * plane)
+        inside = ()  # type: Any
+        places = ()  # type: Any
+        weights = ()  # type: Any
+        for step in tl.static_range(SIDE):
+            inside += (exists & (column + step >= 0) & (column + step < width),)
+            places += (
+                stage + tl.where(inside[step], (patch // ACROSS - start // ACROSS).to(tl.int32) + step, BLOCK) * 8,
+            )
+        for tap in tl.static_range(SIDE * SIDE):
+            counts = inside[tap % SIDE] & (row + tap // SIDE >= 0) & (row + tap // SIDE < height)
             for line in tl.static_range(ROWS):
-                total = tl.zeros((BLOCK, COLUMNS), tl.float32)
-                for tap in tl.static_range(SIDE * SIDE):
-                    total += window[tap] * weights[tap * ROWS + line]
-                tl.store(y + line * width * SCALE, total, exists)
-            y += area
+                weights += (tl.load(masks + line * width * SCALE + tap * area, counts, 0.0).to(tl.float32),)
+        zeros = stage + tl.minimum(thread, SIDE * DEPTH // 2 - 1) * PITCH
+        shared_store((zeros, BLOCK * 8), tl.zeros((BLOCK, 1), tl.uint64))
+
+        for channel in range(0, 1 if TILE.once else count, DEPTH):
+            for line in tl.static_range(SIDE * DEPTH // 2):
+                both = float_bits(coming[2 * line]) | float_bits(coming[2 * line + 1]) << 32
+                shared_store((stage + thread * 8, line * PITCH), both)
+            if not TILE.once:
+                x += tl.where(channel + DEPTH < count, DEPTH, 0) * plane.to(tl.int64)
+                coming = load_lines(x, pixel, count - channel - DEPTH, (plane, width), SIDE, DEPTH)
+            tl.debug_barrier()
+            for pair in tl.static_range(DEPTH // 2):
+                totals = weigh_pair(places, pair, weights, ROWS, DEPTH)
+                for half in tl.static_range(2):
+                    for line in tl.static_range(ROWS):
+                        wanted = exists & (channel + 2 * pair + half < count)
+                        tl.store(y + line * width * SCALE, totals[half * ROWS + line], wanted)
+                    y += area
+            tl.debug_barrier()
+
+
+def depths(side):
+    return (4 if side <= 7 else 2), (8 if side <= 3 else 2)
 
 
 class Carafe(Plugin):
@@ -113,6 +173,7 @@ class Carafe(Plugin):
         x.expect("x", FLOATS, rank=4)
         masks.expect("masks", FLOATS, rank=4)
         require(self.up_kernel % 2, f"up_kernel is {self.up_kernel}, and must be odd")
+        require(self.up_kernel <= LARGEST_SIDE, f"up_kernel is {self.up_kernel}, and must be at most {LARGEST_SIDE}")
         shape = self._masks_shape(x)
         require(not differ(masks.shape, shape), f"masks is {masks}, not {shape}")
         return Spec(x.dtype, (*x.shape[:2], *shape[2:]))
@@ -126,11 +187,23 @@ class Carafe(Plugin):
         run.require(area < 2**31 - BLOCK * 4, "one channel of the output must have fewer than 2**31 pixels")
         columns = 1 if scale % 2 or side > 7 else 2
         rows = columns if side <= 5 else 1
-        blocks, group_size = batch * groups * cdiv(area // (rows * columns), BLOCK), cdiv(channels, groups)
-        share = work_share(blocks * group_size, 800, least=2, most=LARGEST_SHARE)
-        sizes, tile = (channels, height, width, share), (side, scale, groups, rows, columns)
+        patches, group_size = (BLOCK - side + 1) // 8 * 8, cdiv(channels, groups)
+        blocks = cdiv(height * width * (scale // columns), patches) * (scale // rows)
         registers = 168 if side == 5 else None  # three blocks then fit a multiprocessor, and at 169 only two
-        run(reassemble, blocks * cdiv(group_size, share), x, masks, y, *sizes, *tile, max_registers=registers)
+
+        def launch(share: Dim, depth: int, once: bool, when: Dim) -> None:
+            turns = cdiv(group_size, share)
+            sizes, divisors = (channels, height, width, share), [divisor_of(each) for each in (blocks, turns, width)]
+            arguments = ((x, masks, y), sizes, divisors, side, scale, groups, Tile(rows, columns, patches, depth, once))
+            run(reassemble, batch * groups * turns * blocks, *arguments, when=when, max_registers=registers)
+
+        depth, brief = depths(side)
+        share = depth * work_share(
+            batch * groups * blocks * cdiv(group_size, depth), PROGRAMS, 1, LARGEST_SHARE // depth
+        )
+        launch(brief, brief, True, share <= max(brief, depth))
+        even = depth * maximum(cdiv(group_size, depth * maximum(cdiv(group_size, share), 1)), 1)
+        launch(even, depth, False, share > max(brief, depth))
 
     def reference(self, x: np.ndarray, masks: np.ndarray) -> np.ndarray:
         side, scale = self.up_kernel, self.scale_factor
