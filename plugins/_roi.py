@@ -27,7 +27,7 @@ from ._shared import shared_array, shared_load, shared_store
 TAPS = 4
 SECTOR = 32
 LARGEST_STAGE = 32768
-LAUNCH_COST = 1_000_000
+LAUNCH_COST = 2_500_000
 """The bytes that could be packed in the time that it takes to launch a kernel."""
 MANY = 8_000_000
 """The elements of an output that is long enough in the making to hide the time of a long program."""
@@ -230,10 +230,10 @@ def launch_pooling(
     def launch(sources: Sequence[Buffer], copies: int, walk: Walk, when: Dim) -> None:
         together = CACHE_LINE // item if copies else SECTOR // item if walk.taps > 1 else 8
         lanes, share = CACHE_LINE // 16 if copies else walk.taps, together * walk.lines
-        pitch = width if walk.taps == 1 else cdiv(width, row := tile_length(width, 32 // TAPS)) * row
+        pitch = width + -width % tile_length(width, 32 // TAPS if walk.taps > 1 else 1)  # a warp keeps to one row
         staged = walk.staged and share * height * width * item <= LARGEST_STAGE
         walk = replace(walk, bins=max(tile_length(height * pitch, walk.bins), 32 // lanes), staged=staged)
-        part = cdiv(height * pitch, walk.bins) * walk.bins if staged else walk.bins
+        part = height * pitch + -height * pitch % walk.bins if staged else walk.bins
         whole = math.gcd(known_divisor(channels), share)
         word, threads = math.gcd(8, whole * height * width * item), walk.bins * lanes
         tile = Tile(height, width, pitch, part, together, copies, whole < share, threads, word)

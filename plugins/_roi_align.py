@@ -32,7 +32,7 @@ class Sampling:
             return Method(Walk(16, 2, 4, 80, TAPS), Walk(8, 2, 4, 80), Walk(16, 1, 2, 96, lines=4), worth=14)
         side = 4 if self.ratio % 2 == 0 else 2
         in_place, many = Walk(16, side, 4, 80, TAPS), Walk(16, side, side, 64, staged=True)
-        return Method(in_place, Walk(16, side, side, 64), many, worth=6 if self.ratio <= 2 else 14)
+        return Method(in_place, Walk(8, side, side, 64), many, worth=6 if self.ratio <= 2 else 14)
 
 
 @kernel
@@ -57,7 +57,8 @@ def sample_span(start: tl.tensor, step: tl.tensor, count: tl.tensor, length: tl.
     taps = 2 * RATIO
     if RATIO <= 0:
         first = tl.maximum(tl.minimum(tl.floor((-1 - start) / step - 1.5), count - 1), 0.0)
-        taps = 2 * clamp_index(count, 2 * length + 8)
+        wanted = tl.minimum(count - first, tl.maximum((length - start) / step + 2.5 - first, 1.0))
+        taps = 2 * tl.max(clamp_index(wanted, 2 * length + 8))
     return (first, count, start, step, length), taps
 
 

@@ -12,7 +12,6 @@ from ._gather import gather
 
 CACHE_LINE = 128
 PIXELS = 64
-WARPS = 4
 
 
 @kernel
@@ -60,5 +59,5 @@ def packed_copy(run: Launcher, x: Buffer, squares: bool, when: Dim) -> Buffer:
     planes, blocks = batch * cdiv(channels, line), cdiv(area, PIXELS)
     packed = run.workspace(x.dtype, planes, 1 + squares, area, line)
     sizes = (divisor_of(blocks), channels, width)
-    run(pack, planes * blocks, x, packed, sizes, area, line, squares, when=when, num_warps=WARPS)
+    run(pack, planes * blocks, x, packed, sizes, area, line, squares, when=when, num_warps=8)
     return packed

@@ -8,7 +8,6 @@ import numpy as np
 from onnx2trtplug.sdk import FLOATS, Buffer, Dim, Field, Launcher, Plugin, Spec, cdiv, kernel, maximum, require, tl
 
 from ._division import divide, divisor_of
-from ._gather import prefetch
 from ._shapes import differ, require_same, work_share
 from ._shared import shared_array, shared_load, shared_store
 
@@ -16,9 +15,9 @@ BLOCK = 128
 PITCH = (BLOCK + 1) * 8
 """The bytes of a line of the stage: two channels in float32 for each thread, and two zeros."""
 LARGEST_SIDE = 47
+"""The lines of two channels that fit in shared memory."""
 LARGEST_SHARE = 32
 PROGRAMS = 800
-FETCH = True
 
 
 @dataclass(frozen=True)
@@ -110,10 +109,6 @@ def reassemble(
     masks += rest.to(tl.int64) * (SIDE * SIDE) * area + outputs
     if count > 0:
         coming = load_lines(x, pixel, count, (plane, width), SIDE, DEPTH)
-        if FETCH and not TILE.once:
-            # Too few threads fit to hide the latency of memory. The blocks beside this one fetch the other lines.
-            spots = tl.minimum(start // ACROSS + tl.arange(0, BLOCK // 8)[None, :] * 8, plane - 1)
-            prefetch(x + spots + tl.minimum(tl.arange(0, LARGEST_SHARE)[:, None], count - 1).to(tl.int64) * plane)
         inside = ()  # type: Any
         places = ()  # type: Any
         weights = ()  # type: Any
@@ -147,10 +142,6 @@ def reassemble(
             tl.debug_barrier()
 
 
-def depths(side):
-    return (4 if side <= 7 else 2), (8 if side <= 3 else 2)
-
-
 class Carafe(Plugin):
     """CARAFE upsampling: each output pixel is a weighted sum of a window of the input, with weights of its own.
 
@@ -165,7 +156,7 @@ class Carafe(Plugin):
     name = "CarafeFeatureReassemblePluginDynamic"
 
     scale_factor: int = Field(1, gt=0, description="s, by which the height and the width grow.")
-    up_kernel: int = Field(1, gt=0, description="k, the side of the window, which is odd.")
+    up_kernel: int = Field(1, gt=0, description="k, the side of the window, which is odd and at most 47.")
     up_group: int = Field(1, gt=0, description="G, the number of groups of channels that have masks of their own.")
     type_id: int = Field(0, description="Not used: the inputs decide the type.")
 
@@ -191,19 +182,15 @@ class Carafe(Plugin):
         blocks = cdiv(height * width * (scale // columns), patches) * (scale // rows)
         registers = 168 if side == 5 else None  # three blocks then fit a multiprocessor, and at 169 only two
 
-        def launch(share: Dim, depth: int, once: bool, when: Dim) -> None:
-            turns = cdiv(group_size, share)
-            sizes, divisors = (channels, height, width, share), [divisor_of(each) for each in (blocks, turns, width)]
+        depth = 8 if side <= 3 else 4 if side <= 7 else 2
+        steps = cdiv(group_size, depth)
+        most = work_share(batch * groups * blocks * steps, PROGRAMS, 1, LARGEST_SHARE // depth)
+        turns = cdiv(steps, most) if side > 3 else steps  # a few masks cost less to read again than a loop costs
+        for once, when in (True, steps - turns < 1), (False, steps - turns > 0):
+            sizes = (channels, height, width, depth if once else depth * cdiv(steps, maximum(turns, 1)))
+            divisors = [divisor_of(each) for each in (blocks, steps if once else turns, width)]
             arguments = ((x, masks, y), sizes, divisors, side, scale, groups, Tile(rows, columns, patches, depth, once))
             run(reassemble, batch * groups * turns * blocks, *arguments, when=when, max_registers=registers)
-
-        depth, brief = depths(side)
-        share = depth * work_share(
-            batch * groups * blocks * cdiv(group_size, depth), PROGRAMS, 1, LARGEST_SHARE // depth
-        )
-        launch(brief, brief, True, share <= max(brief, depth))
-        even = depth * maximum(cdiv(group_size, depth * maximum(cdiv(group_size, share), 1)), 1)
-        launch(even, depth, False, share > max(brief, depth))
 
     def reference(self, x: np.ndarray, masks: np.ndarray) -> np.ndarray:
         side, scale = self.up_kernel, self.scale_factor

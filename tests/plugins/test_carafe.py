@@ -30,6 +30,11 @@ def test_agrees_with_unfolding_and_upsampling(run_plugin, case):
     check(run_plugin, *case)
 
 
+def test_a_program_loops_over_channels_that_do_not_fill_its_last_step(run_plugin, monkeypatch):
+    monkeypatch.setitem(Carafe.launch.__globals__, "PROGRAMS", 1)
+    check(run_plugin, (1, 7, 11, 12), 5, 1, 2, float32, True)
+
+
 def test_the_last_groups_may_be_short_or_empty(run_plugin):
     x, masks = features(1, 5, 2, 3), features(1, 4, 2, 3, seed=1)
     assert_computes(run_plugin, Carafe(up_group=4), [x, masks], x * masks[:, [0, 0, 1, 1, 2]])
@@ -57,11 +62,18 @@ def test_masks_of_another_size_are_refused():
         Carafe(scale_factor=2, up_kernel=3).outputs(*input_specs([features(1, 2, 3, 3), features(1, 9, 3, 3)]))
 
 
+def test_a_window_too_large_for_shared_memory_is_refused():
+    with pytest.raises(Unsupported, match="at most 47"):
+        Carafe(up_kernel=49).outputs(*input_specs([features(1, 2, 3, 3), features(1, 49 * 49, 3, 3)]))
+
+
 @pytest.mark.parametrize(
     "case",
     [
         ((2, 256, 50, 68), 5, 1, 2, float16, True),
         ((1, 12, 13, 17), 7, 3, 4, float32, False),
+        ((2, 75, 61, 47), 5, 3, 3, float32, True),
+        ((1, 40, 57, 59), 9, 1, 1, float16, False),
         ((3, 70, 25, 34), 3, 2, 2, bfloat16, False),
     ],
 )

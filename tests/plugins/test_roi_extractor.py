@@ -60,6 +60,14 @@ def test_a_box_far_larger_than_the_map_still_counts_every_sample(run_plugin):
     assert_pools(run_plugin, RoiExtractor(out_size=2, sample_num=0, aligned=1), [rois, x], expected)
 
 
+def test_samples_exactly_a_pixel_outside_count_and_nan_reaches_only_its_neighbours(run_plugin):
+    x, rois = features(1, 1, 6, 7), np.array([[0, -3, -2, 11, 8]], np.float32)
+    x[0, 0, 4, 5] = np.nan
+    expected = roi_align(tensor(x), tensor(rois), 2, 1.0, 0, True)
+    assert expected.isnan().sum() == 1
+    assert_pools(run_plugin, RoiExtractor(out_size=2, sample_num=0, aligned=1), [rois, x], expected)
+
+
 def test_maps_that_do_not_fit_are_refused():
     rois, x = features(3, 5), features(1, 2, 4, 4)
     with pytest.raises(Unsupported, match="for 2 maps, and there are 1"):
@@ -81,3 +89,13 @@ def test_a_pyramid_of_usual_size(run_on_gpu, dtype, size, ratio, channels, dynam
     plugin = RoiExtractor(out_size=size, sample_num=ratio, featmap_strides=strides, aligned=1)
     axes = {0: [0]} | {index: [0, 2, 3] for index in range(1, 5)} if dynamic else False
     assert_pools(run_on_gpu, plugin, [rois, *maps], pyramid_oracle(rois, maps, strides, size, ratio, 56), dynamic=axes)
+
+
+@pytest.mark.parametrize(("ratio", "mode"), [(0, 1), (1, 1), (3, 1), (3, 0)])
+def test_many_boxes_and_channels_that_end_within_a_line(run_on_gpu, ratio, mode):
+    x, rois = features(2, 75, 37, 45, dtype=float16), boxes(50, 2, 37, 45, (1, 60), spill=0.3)
+    expected = roi_align(tensor(x), tensor(rois), (5, 3), 1.0, ratio, True)
+    if mode == 0:
+        expected = bilinear_samples(tensor(x), tensor(rois), (5, 3), 1.0, ratio).amax(-1)
+    plugin = RoiExtractor(out_size=(5, 3), sample_num=ratio, aligned=1, pool_mode=mode)
+    assert_pools(run_on_gpu, plugin, [rois, x], expected, dynamic={0: [0], 1: [0, 1, 2, 3]})

@@ -48,7 +48,12 @@ def test_unrounded_boxes_follow_the_formula_of_mmcv(run_plugin):
 
 @pytest.mark.parametrize(
     ("size", "channels", "scale", "dtype"),
-    [((7, 7), 128, 1 / 16, float16), ((6, 11), 37, 0.3, float32), ((1, 2), 72, 0.25, bfloat16)],
+    [
+        ((7, 7), 128, 1 / 16, float16),
+        ((6, 11), 37, 0.3, float32),
+        ((1, 2), 72, 0.25, bfloat16),
+        ((3, 35), 67, 0.5, float16),
+    ],
 )
 def test_many_boxes_of_usual_size(run_on_gpu, dtype, size, channels, scale):
     x, rois = features(2, channels, 50, 68, dtype=dtype), boxes(300, 2, 50 / scale, 68 / scale, (4, 900), spill=0.2)
