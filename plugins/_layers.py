@@ -75,37 +75,26 @@ def dot(left: tl.tensor, right: tl.tensor, sums: tl.tensor) -> tl.tensor:
 
 @kernel
 def accumulate(
-    sums: tl.tensor,
-    values: tl.tensor,
-    weights: tl.tensor,
-    column: tl.tensor,
-    DEPTH: tl.constexpr,
-    FLIP: tl.constexpr = False,
+    sums: tl.tensor, values: tl.tensor, weights: tl.tensor, column: tl.tensor, DEPTH: tl.constexpr
 ) -> tl.tensor:
-    """Add `values` times the rows `column` of a matrix whose rows are DEPTH long.
-
-    With FLIP the weights are the left operand, so that a thread's results lie side by side down the rows of `values`.
-    """
+    """Add `values` times the rows `column` of a matrix whose rows are DEPTH long."""
     depth = tl.arange(0, values.shape[1])
-    if FLIP:
-        sums = dot(tl.load(weights + column[:, None] * DEPTH + depth[None, :]), values.T, sums.T).T
-    else:
-        sums = dot(values, tl.load(weights + column[None, :] * DEPTH + depth[:, None]), sums)
-    return sums
+    return dot(values, tl.load(weights + column[None, :] * DEPTH + depth[:, None]), sums)
 
 
 @kernel
-def affine(sums: tl.tensor, layer: tl.tensor, column: tl.tensor) -> tl.tensor:
+def affine(sums: tl.tensor, layer: tl.tensor, output: tl.tensor, AXIS: tl.constexpr = 1) -> tl.tensor:
+    """The outputs lie along AXIS."""
     if sums.dtype == tl.int32:
-        sums = sums.to(tl.float32) * tl.load(layer[1] + column)[None, :]
-    return sums + tl.load(layer[2] + column)[None, :]
+        sums = sums.to(tl.float32) * tl.load(layer[1] + output).expand_dims(1 - AXIS)
+    return sums + tl.load(layer[2] + output).expand_dims(1 - AXIS)
 
 
 @kernel
-def linear(values: tl.tensor, layer: tl.tensor, column: tl.tensor, FLIP: tl.constexpr = False) -> tl.tensor:
+def linear(values: tl.tensor, layer: tl.tensor, column: tl.tensor) -> tl.tensor:
     """The outputs `column` of a packed layer, in float32, from all of its inputs."""
     sums = zero_sums(layer[0], values.shape[0], column.shape[0])
-    return affine(accumulate(sums, values, layer[0], column, values.shape[1], FLIP), layer, column)
+    return affine(accumulate(sums, values, layer[0], column, values.shape[1]), layer, column)
 
 
 @kernel

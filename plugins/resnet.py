@@ -24,7 +24,8 @@ from onnx2trtplug.sdk import (
     static,
 )
 
-from ._bottleneck import NARROW, Block, launch_blocks
+from ._bottleneck import NARROW
+from ._bottleneck_launch import Block, launch_blocks
 from ._layers import Layer, activated, require_scales
 from ._shapes import differ, require_same
 

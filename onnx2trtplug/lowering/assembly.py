@@ -1,4 +1,4 @@
-"""The little inline PTX that the interpreter runs: declaring shared memory, and loading and storing its words."""
+"""The little inline PTX that the interpreter runs: prefetches, and declaring, loading and storing shared memory."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ class SharedMemory:
         if declared := re.search(r"\.shared .*\.b8 \w+\[\D*(\d+)\]", code):
             self._bytes = np.full(-(-int(declared[1]) // 8) * 8, 0xFF, np.uint8)
             return np.zeros(1, np.int32)
+        if code.startswith("prefetch."):
+            return np.zeros(operands[0].shape, np.int32)
         access = re.search(r"add\.u32 at, \$1, \$2; (ld|st)\.shared\.b\D*(16|32|64)", code)
         if access is None:
             raise NotImplementedError(f"the interpreter cannot run the inline assembly {code!r}")

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -56,6 +58,27 @@ def test_agrees_in_the_tiles_for_large_batches(run_interpreted, name, dtype):
     check(run_interpreted, name, dtype, targets=[86], batch=1, size=(12, 12))
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "size"),
+    [
+        (PROJECTION, float16, (9, 16)),
+        (PROJECTION, int8, (9, 16)),
+        (PROJECTION, int8, (9, 15)),
+        (IDENTITY, float16, (6, 24)),
+        (IDENTITY, bfloat16, (17, 8)),
+        (IDENTITY, float16, (9, 15)),
+        (IDENTITY, int8, (12, 12)),
+    ],
+)
+@pytest.mark.parametrize("which", [0, -1], ids=["few", "many"])
+def test_agrees_in_the_tiles_for_hopper(run_plugin, monkeypatch, name, dtype, size, which):
+    module = sys.modules[sys.modules[plugin_class(name).__module__].launch_blocks.__module__]
+    tiles = module.tiles
+    # The tiles for many pixels are meant for sizes that the interpreter would take minutes over.
+    monkeypatch.setattr(module, "tiles", lambda *arguments: [(1, tiles(*arguments)[which][1])])
+    check(run_plugin, name, dtype, targets=[90], size=size, narrow=45, outer=100)
+
+
 @pytest.mark.parametrize("name", PLUGINS)
 def test_takes_odd_channel_counts_and_dynamic_sizes(run_plugin, name):
     check(run_plugin, name, bfloat16, {0: [0, 2, 3], 1: [0, 2, 3]}, size=(5, 3), narrow=21, outer=96)
@@ -65,10 +88,11 @@ def test_takes_an_empty_batch(run_plugin):
     check(run_plugin, IDENTITY, float16, dynamic=True, batch=0)
 
 
-def test_nan_reaches_only_the_windows_that_hold_it(run_plugin):
-    (x, u), weights = draw(IDENTITY, float16)
-    u[0, 5, 6, 10] = u[1, 0, 3, 0] = np.nan
-    (y,) = run_plugin(plugin_class(IDENTITY)(), x, u, *weights, constants=range(2, 6))
+@pytest.mark.parametrize("width", [11, 16])
+def test_nan_reaches_only_the_windows_that_hold_it(run_plugin, width):
+    (x, u), weights = draw(IDENTITY, float16, size=(7, width))
+    u[0, 5, 6, -1] = u[1, 0, 3, 0] = u[1, 9, 0, 7] = np.nan
+    (y,) = run_plugin(plugin_class(IDENTITY)(), x, u, *weights, constants=range(2, 6), targets=[90])
     assert_close(y, expected(IDENTITY, [x, u], weights), float16)
 
 
@@ -117,6 +141,25 @@ def test_refuses_what_does_not_fit(x, u, narrow, reason):
 @pytest.mark.parametrize("dtype", [float16, int8])
 def test_agrees_at_full_size(run_on_gpu, name, dtype):
     check(run_on_gpu, name, dtype, batch=7, size=(56, 56))
+
+
+@pytest.mark.parametrize("name", [PROJECTION, IDENTITY])
+@pytest.mark.parametrize("dtype", [bfloat16, int8])
+@pytest.mark.parametrize(
+    ("batch", "size", "outer", "axes"),
+    [(9, (51, 40), 520, [0, 2]), (3, (40, 48), 256, [0]), (5, (30, 34), 256, []), (3, (61, 75), 300, [0, 2, 3])],
+)
+def test_agrees_at_every_alignment(run_on_gpu, name, dtype, batch, size, outer, axes):
+    check(run_on_gpu, name, dtype, {0: axes, 1: axes}, batch=batch, size=size, outer=outer)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [PROJECTION, IDENTITY])
+def test_maps_may_pass_two_billion_elements(run_on_gpu, name):
+    maps, weights = draw(name, float16, batch=1, size=(56, 56), narrow=4)
+    batches = [np.pad(each, [(2679, 0), (0, 0), (0, 0), (0, 0)]) for each in maps]
+    (y,) = run_on_gpu(plugin_class(name)(), *batches, *weights, constants=range(2, 6))
+    assert_close(y[-1:], expected(name, maps, weights), float16)
 
 
 @pytest.mark.slow
