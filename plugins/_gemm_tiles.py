@@ -28,7 +28,7 @@ class Cost(NamedTuple):
 
 
 COSTS_16_BITS = {
-    Tile(128, 256, 64, 8, 4, persistent=True): Cost(10.4, 900, 2400),
+    Tile(128, 256, 64, 8, 4, persistent=True): Cost(10.4, 900, 2700),
     Tile(128, 192, 64, 4, 5, persistent=True): Cost(8.0, 900, 2400),
     Tile(128, 160, 64, 4, 5, persistent=True): Cost(7.0, 1000, 2200),
     Tile(128, 144, 64, 4, 5, persistent=True): Cost(6.6, 900, 2100),
@@ -49,14 +49,7 @@ COSTS_32_BITS = {
 PROCESSORS = {80: 108, 90: 132, 100: 148, 103: 148}
 """The multiprocessors of the best-known GPU of an architecture; the others vary around 80."""
 NEVER = 10**15
-ROW_COUNTS = [
-    16,
-    32,
-    64,
-    128,
-    *range(256, 4096, 256),
-    *(count << power for power in range(5) for count in (4096, 6144)),
-]
+ROW_COUNTS = [16, 32, 64, *range(128, 4097, 128), 6144, 8192, 12288, 16384, 32768, 65536]
 """What a dynamic number of rows is planned for."""
 
 

@@ -46,13 +46,13 @@ def test_agrees_with_numpy(run_plugin, shape, n, dtype, dynamic, transposed):
     check(run_plugin, shape, n, dtype, transposed, dynamic=dynamic)
 
 
-@pytest.mark.parametrize("n", [264, 259])
-def test_persistent_kernel_covers_every_tile(run_plugin, monkeypatch, n):
+@pytest.mark.parametrize(("n", "columns"), [(264, 256), (259, 256), (200, 192), (203, 160), (296, 144)])
+def test_persistent_kernel_covers_every_tile(run_plugin, monkeypatch, n, columns):
     module = sys.modules[Gemm.__module__]
     chosen = module.tiles(Launcher([], [90], 227 * 1024), float16, 8192, 4096, 4096)
     assert chosen[0][1].persistent
     # It is meant for sizes that the interpreter would take minutes over.
-    monkeypatch.setattr(module, "tiles", lambda run, *_: [(1, chosen[0][1]._replace(stages=2))])
+    monkeypatch.setattr(module, "tiles", lambda run, *_: [(1, chosen[0][1]._replace(columns=columns, stages=2))])
     check(run_plugin, (1100, 72), n, float16, True, dynamic=True)
 
 
@@ -116,7 +116,7 @@ def test_agrees_at_full_size(run_on_gpu, rows, k, n, transposed, dtype):
 def test_one_engine_serves_every_row_count(run_on_gpu):
     x, weight = draw((9000, 1024), 1024, float16)
     run = run_on_gpu.prepare(Gemm(), x, weight, dynamic=True, constants=[1])
-    for rows in (0, 1, 16, 17, 64, 65, 300, 1024, 1025, 4097, 9000):
+    for rows in (0, 1, 16, 17, 64, 65, 300, 1024, 1025, 2100, 2300, 2500, 3000, 4097, 9000):
         assert_product(*run(x[:rows], weight), x[:rows], weight)
 
 
