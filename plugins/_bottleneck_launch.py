@@ -11,8 +11,6 @@ from ._bottleneck import NARROW, bottleneck, to_channels_last
 from ._layers import Layer, Packed
 from ._planar_block import planar_block
 
-FIRST = [128]
-
 
 class Maps(NamedTuple):
     """Feature maps. Those of the network are NCHW; those in the workspace are NHWC, where a 3x3 window is aligned."""
@@ -70,23 +68,26 @@ def tiles(run: Launcher, maps: Buffer, block: Block, is_last: bool) -> list[tupl
     few = Tile(32, 256, 4, 4, 1) if is_last else Tile(32, 128, 4, 5, 2)
     if dtype == int8:
         many = Tile(64, 64, 4, 4, 3 if block.br2b else 2)
+    elif is_last and block.br2b:
+        many = Tile(128, 64, 4, 3, 2) if is_unaligned(dtype, area) else Tile(64, 64, 4, 3, 4)
     else:
-        many = Tile(64, 64, 4, 3, 4 if is_last and block.br2b and not is_unaligned(dtype, area) else 2)
+        many = Tile(64, 64, 4, 3, 2)
     if run.shared_memory < 160 * 1024:
-        return [(1, many)]
+        return [(1, many._replace(pixels=64))]
     if suits_planar(run, dtype, block):
         if not block.br2b:
-            few, many = Tile(32, 256, 4, 2, 1, True), Tile(64 if dtype == int8 else 128, 64, 4, 2, 2, True)
+            few = Tile(32, 256, 4, 2, 1, True)
+            many = Tile(64, 64, 4, 2, 3, True) if dtype == int8 else Tile(128, 64, 4, 2, 2, True)
         elif convolves_planes(run, dtype, width, block):
             return [
                 (pixels <= 4096, Tile(32, 256, 4, 3, 1, True)),
                 ((pixels > 4096) & (pixels <= 16384), Tile(64, 64, 4, 2, 4, True)),
-                (pixels > 16384, Tile(128, 64, 4, 2, 3, True)),
+                (pixels > 16384, Tile(128, 64, 4, 2, 4, True)),
             ]
         elif is_unaligned(dtype, area):
             many = Tile(128, 64, 8, 4, 2, True)
         elif dtype == int8:
-            many = Tile(128, 64, 4, 4, 4, True)
+            many = Tile(128, 64, 4, 4, 5, True)
     return [(pixels <= 4096, few), (pixels > 4096, many)]
 
 
@@ -118,18 +119,7 @@ def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer
     if blocks[0].br2b and not convolves_planes(run, dtype, width, blocks[0]):
         source, u = u, scratch(NARROW)
         br2a = pack(blocks[0].br2a, NARROW)
-        pixels = FIRST[0] if dtype == int8 and not br2a else 64
-        run(
-            to_channels_last,
-            batch * cdiv(area, pixels),
-            source.buffer,
-            u.buffer,
-            br2a,
-            area,
-            source.form,
-            pixels,
-            index,
-        )
+        run(to_channels_last, batch * cdiv(area, 64), source.buffer, u.buffer, br2a, area, source.form, 64, index)
     for position, (block, following) in enumerate(zip(blocks, [*blocks[1:], None], strict=True)):
         y, next_u = (scratch(channels), scratch(NARROW)) if following else (Maps(run.outputs[0]), u)
         br2c = replace(block.br2c, bias=block.br2c.bias + block.br1.bias) if block.br1 and dtype != int8 else block.br2c

@@ -28,7 +28,7 @@ class Cost(NamedTuple):
 
 
 COSTS_16_BITS = {
-    Tile(128, 256, 64, 8, 4, persistent=True): Cost(10.4, 900, 2700),
+    Tile(128, 256, 64, 8, 4, persistent=True): Cost(10.4, 900, 2400),
     Tile(128, 192, 64, 4, 5, persistent=True): Cost(8.0, 900, 2400),
     Tile(128, 160, 64, 4, 5, persistent=True): Cost(7.0, 1000, 2200),
     Tile(128, 144, 64, 4, 5, persistent=True): Cost(6.6, 900, 2100),

@@ -162,13 +162,11 @@ def planar_block(
     RUN: tl.constexpr,
     WARPS: tl.constexpr,
     AHEAD: tl.constexpr,
-    HALF: tl.constexpr = 128,
-    AT: tl.constexpr = 0,
 ) -> None:
     """`y = relu(br1(x) + br2c(u))` or `y = relu(x + br2c(relu(br2b(u))))`.
 
     br2b takes `u` in NHWC, or in NCHW with 16 bits and a width that 8 divides. There, unless `lead` is None, a program
-    prefetches half of its `x`, and the `u` of the program that many places later: more would be evicted before its use.
+    prefetches 128 channels of its `x`, and the `u` of the program `lead` places later; more would be evicted unused.
     RUN is 0, or the pixels in 16 bytes if they divide the area. With AHEAD, `x` waits in registers for a step.
     """
     dtype: tl.constexpr = x.dtype.element_ty
@@ -193,8 +191,8 @@ def planar_block(
             if index < 2:
                 row = load_row(source, first, index, area, width, U[0], PIXELS)
             if lead is not None:  # noqa: SIM102  (this one is decided when compiling)
-                if index == AT:
-                    prefetch(x, first, area, X[0], HALF, PIXELS)
+                if index == 0:
+                    prefetch(x, first, area, X[0], 128, PIXELS)
             for tap in tl.static_range(3):
                 sums = multiply(br2b[0] + (index * 3 + tap) * NARROW, narrow, taps[tap], sums, 9 * NARROW)
         inner = activate(affine(sums, br2b, narrow, 0), dtype)

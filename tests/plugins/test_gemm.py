@@ -1,3 +1,4 @@
+import re
 import sys
 
 import numpy as np
@@ -54,6 +55,15 @@ def test_persistent_kernel_covers_every_tile(run_plugin, monkeypatch, n, columns
     # It is meant for sizes that the interpreter would take minutes over.
     monkeypatch.setattr(module, "tiles", lambda run, *_: [(1, chosen[0][1]._replace(columns=columns, stages=2))])
     check(run_plugin, (1100, 72), n, float16, True, dynamic=True)
+
+
+def test_a_tile_of_two_parts_waits_once_for_its_products():
+    """At a second wait, ptxas would run the matrix instructions one at a time."""
+    x, weight = np.zeros((1300, 768), float16), np.zeros((768, 2304), float16)
+    (kernel,) = compile_plugin(Gemm(), x, weight, constants=[1], targets=[90]).kernels
+    assert set(re.findall(r"wgmma\.mma_async\S*m64n(\d+)", kernel.ptx)) == {"64", "128"}
+    blocks = re.split(r"\n\$\w+:", kernel.ptx)
+    assert max(block.count("wgmma.wait_group.sync.aligned 0;") for block in blocks) == 1
 
 
 @pytest.mark.parametrize(("k", "n"), [(16, 16), (768, 3072), (16384, 64)])

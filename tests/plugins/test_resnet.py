@@ -1,3 +1,4 @@
+import re
 import sys
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 
 from onnx2trtplug.sdk import Scales, Spec, Unsupported, bfloat16, float16, float32, int8
 from onnx2trtplug.sdk.plugin import spec_of
-from tests.support.kernels import plugin_class
+from tests.support.kernels import compile_plugin, plugin_class
 from tests.support.layers import (
     FULL,
     IDENTITY,
@@ -79,6 +80,15 @@ def test_agrees_in_the_tiles_for_hopper(run_plugin, monkeypatch, name, dtype, si
     check(run_plugin, name, dtype, targets=[90], size=size, narrow=45, outer=100)
 
 
+@pytest.mark.parametrize(("name", "dtype"), [(PROJECTION, int8), (IDENTITY, float16)])
+def test_results_go_from_registers_straight_to_memory_on_hopper(name, dtype):
+    maps, weights = draw(name, dtype, batch=6, size=(56, 56))
+    plugin = plugin_class(name)(dynamic_ranges=[3] * 5)
+    (kernel,) = compile_plugin(plugin, *maps, *weights, constants=range(2, 6), targets=[90]).kernels
+    last_step = kernel.ptx[kernel.ptx.rindex("wgmma.mma_async") : kernel.ptx.rindex("st.global.v4")]
+    assert not re.search(r"st\.shared|stmatrix", last_step)
+
+
 @pytest.mark.parametrize("name", PLUGINS)
 def test_takes_odd_channel_counts_and_dynamic_sizes(run_plugin, name):
     check(run_plugin, name, bfloat16, {0: [0, 2, 3], 1: [0, 2, 3]}, size=(5, 3), narrow=21, outer=96)
@@ -143,7 +153,7 @@ def test_agrees_at_full_size(run_on_gpu, name, dtype):
     check(run_on_gpu, name, dtype, batch=7, size=(56, 56))
 
 
-@pytest.mark.parametrize("name", [PROJECTION, IDENTITY])
+@pytest.mark.parametrize("name", PLUGINS)
 @pytest.mark.parametrize("dtype", [bfloat16, int8])
 @pytest.mark.parametrize(
     ("batch", "size", "outer", "axes"),
