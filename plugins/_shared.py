@@ -35,3 +35,24 @@ def shared_load(place: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
     else:
         words = tl.inline_asm_elementwise(code, "=r,r,r", place, tl.uint32, is_pure=False, pack=1)
     return words
+
+
+@kernel
+def shared_add(place: tl.tensor, amounts: tl.tensor) -> tl.tensor:
+    """Add to 32-bit counters atomically, and return what they held.
+
+    There must be an amount for every thread, and the result must have one layout: to get it in another, as for a
+    vector store, Triton may repeat the assembly.
+    """
+    code: tl.constexpr = "{ .reg .u32 at; add.u32 at, $1, $2; atom.shared.add.u32 $0, [at], $3; }"
+    return tl.inline_asm_elementwise(code, "=r,r,r,r", [place[0], place[1], amounts], tl.int32, is_pure=False, pack=1)
+
+
+@kernel
+def thread_index() -> tl.tensor:
+    """A scalar that differs between threads, to skip work that changes nothing. The interpreter skips nothing.
+
+    A branch on it must hold no barrier, and so nothing that Triton does across threads. Thread t has element t of the
+    last axis of a block, unless the block comes from or goes to a vector access of global memory.
+    """
+    return tl.inline_asm_elementwise("mov.u32 $0, %tid.x;", "=r", [], tl.int32, is_pure=True, pack=1)

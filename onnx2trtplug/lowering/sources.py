@@ -39,7 +39,14 @@ def definition(function: FunctionType) -> ast.FunctionDef:
     for parameter in tree.args.args:
         if not is_constexpr(function, parameter.arg):
             parameter.annotation = None
-    return ast.increment_lineno(tree, first - 1)
+    return ast.increment_lineno(_PlainAssignments().visit(tree), first - 1)
+
+
+class _PlainAssignments(ast.NodeTransformer):
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        if node.value is None or "constexpr" in ast.unparse(node.annotation):
+            return node
+        return ast.copy_location(ast.Assign([node.target], node.value), node)
 
 
 def references(function: FunctionType) -> dict[str, Any]:
