@@ -57,7 +57,8 @@ class Sort(Plugin):
     - With one input, the outputs are the sorted keys and their int64 indices.
     - With `keys` [n] or [n, 1] and `values` [n, ...], they are the sorted keys and the rows of `values` in that order.
 
-    Rows of more than 1024 keys may take a workspace of 16 bytes for each key.
+    Rows of more than 1024 keys may take a workspace of 17 bytes for each key, or 25 if they have more than 2^21.
+    int64 keys take three times that.
     """
 
     name = "SortPlugin"

@@ -1,4 +1,4 @@
-import inspect
+import sys
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 
 from onnx2trtplug.sdk import Spec, Unsupported, bfloat16, float16, float32, int32, int64
 from tests.support.indexing import assert_equal, integers, kernel_and_reference, normal, tensor
-from tests.support.kernels import plugin_class
+from tests.support.kernels import compile_plugin, plugin_class
 
 Sort = plugin_class("SortPlugin")
 
@@ -21,8 +21,39 @@ def keys_with_ties(shape, dtype):
     return np.where(choice < len(special), np.array(special, dtype)[choice % len(special)], keys)
 
 
-def check(run, shape, dtype, dynamic=False, axis=-1, k=None, descending=0):
-    keys = keys_with_ties(shape, dtype)
+DISTRIBUTIONS = {
+    "normal": lambda x: x,
+    "equal": np.ones_like,
+    "few values": lambda x: np.round(x * 3) * 0.37,
+    "half zero": lambda x: np.maximum(x, 0),
+    "sorted": np.sort,
+    "reversed": lambda x: -np.sort(x),
+    "heavy tails": lambda x: x**9,
+    "clusters in clusters": lambda x: np.round(x) + np.round(x * 99) % 3 * 1e-6,
+    "huge": lambda x: np.clip(x, -3, 3) * 1e38,
+    "subnormal": lambda x: x * 1e-42,
+    "mostly NaN": lambda x: np.where(x > -1, np.nan, x),
+}
+
+
+@pytest.fixture
+def limits(monkeypatch):
+    """Changes the sort's constants, so that small inputs take the paths of large ones."""
+
+    def change(**values):
+        for name, module in list(sys.modules.items()):
+            for constant in values.keys() & vars(module).keys() if "._sort" in name else ():
+                monkeypatch.setattr(module, constant, values[constant])
+
+    return change
+
+
+def check(run, shape, dtype, **options):
+    check_keys(run, keys_with_ties(shape, dtype), **options)
+
+
+def check_keys(run, keys, dynamic=False, axis=-1, k=None, descending=0):
+    shape = keys.shape
     expected = tensor(keys).sort(dim=axis, descending=bool(descending), stable=True)
     values, indices = (each.narrow(axis, 0, min(shape[axis], k if k is not None else 2**31)) for each in expected)
     for outputs in kernel_and_reference(run, Sort(axis=axis, k=k, descending=descending), keys, dynamic=dynamic):
@@ -53,14 +84,60 @@ def test_rows_are_sorted_as_pytorch_sorts_them(run_plugin, shape, dtype, options
         ((4200,), float32, {"k": 600}),
     ],
 )
-def test_rows_longer_than_a_tile_are_merged(run_plugin, shape, dtype, options):
+def test_a_few_long_rows(run_plugin, shape, dtype, options):
     check(run_plugin, shape, dtype, **options)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((1, 4200), float32), ((1, 8000), float16)])
-def test_the_tiles_for_large_tensors(run_interpreted, monkeypatch, shape, dtype):
-    monkeypatch.setitem(inspect.getmodule(Sort).launch_sort.__globals__, "LITTLE", 0)
-    check(run_interpreted, shape, dtype)
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 1100), float32), ((1, 4200), float16), ((1, 8000), bfloat16)])
+def test_the_tiles_for_large_tensors(run_plugin, limits, shape, dtype):
+    limits(RANKED=0)
+    check(run_plugin, shape, dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        ((2, 4200), float32, {"descending": 1}),
+        ((8300, 2), float16, {"axis": 0, "dynamic": True, "k": 2000}),
+        ((5000,), int32, {}),
+    ],
+)
+def test_rows_longer_than_a_tile_are_split_into_buckets(run_plugin, limits, shape, dtype, options):
+    limits(RANKED=0)
+    check(run_plugin, shape, dtype, **options)
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_buckets_of_any_distribution(run_interpreted, limits, name):
+    limits(RANKED=0)
+    check_keys(run_interpreted, DISTRIBUTIONS[name](normal(4200) / 30).astype(float32))
+
+
+def test_a_bucket_that_is_too_large_for_a_block(run_plugin, limits):
+    limits(RANKED=0, BUCKET=8192)
+    check(run_plugin, (9000,), float32)
+
+
+def test_segments_are_merged(run_plugin, limits):
+    limits(RANKED=0, SEGMENT=4096)
+    check(run_plugin, (8200,), float32, k=1500)
+
+
+def test_the_compiler_repeats_no_atomic_addition():
+    """A thread has 10 words of a tile, and 16 of a bucket, which it may count twice."""
+    kernels = compile_plugin(Sort(), normal((4, 16384))).kernels
+    assert sum(each.ptx.count("atom.shared") for each in kernels) == 10 + 2 * 16
+
+
+@pytest.mark.parametrize(("dtype", "descending"), [(float32, 0), (float32, 1), (float16, 1), (bfloat16, 0)], ids=str)
+def test_any_distribution_at_any_length(run_on_gpu, dtype, descending):
+    sort = run_on_gpu.prepare(Sort(descending=descending), normal((3, 5), dtype), dynamic={0: [0, 1]})
+    for shape in [(1, 5000), (70, 4747), (9, 50257), (1, 1_000_003)]:
+        for distribution in DISTRIBUTIONS.values():
+            with np.errstate(over="ignore"):
+                keys = distribution(normal(shape) / 30).astype(dtype)
+            expected = tensor(keys).sort(descending=bool(descending), stable=True)
+            assert_equal(list(map(tensor, sort(keys))), list(expected))
 
 
 def test_all_64_bits_of_an_integer_count(run_plugin):
@@ -69,7 +146,7 @@ def test_all_64_bits_of_an_integer_count(run_plugin):
 
 @pytest.mark.parametrize(("shape", "dynamic"), [((0, 9), True), ((4, 0), {0: [1]}), ((4, 0), False)])
 def test_empty_tensors(run_plugin, shape, dynamic):
-    check(run_plugin, shape, float16, dynamic)
+    check(run_plugin, shape, float16, dynamic=dynamic)
 
 
 @pytest.mark.parametrize("width", [1, 4])
@@ -92,8 +169,8 @@ def test_unfit_inputs_are_refused(shapes, reason):
 @pytest.mark.parametrize("dtype", [float32, float16, bfloat16, int32, int64], ids=str)
 def test_one_engine_serves_every_length(run_on_gpu, dtype):
     sort = run_on_gpu.prepare(Sort(), keys_with_ties((3, 5), dtype), dynamic={0: [0, 1]})
-    for length in (1, 2, 31, 33, 257, 1024, 2049, 4096, 4097, 8192, 8193, 32768, 32769, 300_001):
-        keys = keys_with_ties((min(131, 10**6 // length), length), dtype)
+    for length in (1, 2, 31, 33, 257, 1024, 2049, 4096, 4097, 8192, 8193, 32768, 32769, 300_001, 2**21 + 1):
+        keys = keys_with_ties((min(131, 10**6 // length + 1), length), dtype)
         assert_equal(list(map(tensor, sort(keys))), list(tensor(keys).sort(stable=True)))
 
 
@@ -105,6 +182,7 @@ def test_one_engine_serves_every_length(run_on_gpu, dtype):
         ((33, 32768), bfloat16, None),
         ((5, 50257), float16, 4000),
         ((1, 2_000_003), float32, 5000),
+        ((2, 9_000_001), float32, None),
         ((10_000, 17), float16, None),
     ],
 )
