@@ -167,7 +167,7 @@ def read(planes: Any, pixel: Any, mask: tl.tensor, OTHER: tl.constexpr, TILE: tl
         stored = mask & is_stored(first + steps, count, TILE.channels) if TILE.ragged else mask
         values = tl.load(x + first * TILE.copies * area + steps + at * TILE.channels, stored, OTHER)
     else:  # reading the last channel again spares a mask for each
-        values = gather(x + (tl.minimum(steps, count - 1) if TILE.ragged else steps) * area + at, mask, OTHER)
+        values = gather(x + at + (tl.minimum(steps, count - 1) if TILE.ragged else steps) * area, mask, OTHER)
     return values
 
 

@@ -24,7 +24,7 @@ from ._roi import (
 from ._roi_inputs import PyramidPooling
 
 METHOD = Method(
-    Walk(16, 3, 4, 96, TAPS), Walk(8, 2, 4, 64), Walk(16, 2, 2, 64, lines=2, staged=True), worth=14, squares=True
+    Walk(16, 3, 4, 128, TAPS), Walk(8, 2, 4, 64), Walk(16, 2, 2, 64, lines=2, staged=True), worth=14, squares=True
 )
 
 
