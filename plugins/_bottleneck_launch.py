@@ -68,12 +68,10 @@ def tiles(run: Launcher, maps: Buffer, block: Block, is_last: bool) -> list[tupl
     few = Tile(32, 256, 4, 4, 1) if is_last else Tile(32, 128, 4, 5, 2)
     if dtype == int8:
         many = Tile(64, 64, 4, 4, 3 if block.br2b else 2)
-    elif is_last and block.br2b:
-        many = Tile(128, 64, 4, 3, 2) if is_unaligned(dtype, area) else Tile(64, 64, 4, 3, 4)
     else:
-        many = Tile(64, 64, 4, 3, 2)
+        many = Tile(64, 64, 4, 3, 4 if is_last and block.br2b and not is_unaligned(dtype, area) else 2)
     if run.shared_memory < 160 * 1024:
-        return [(1, many._replace(pixels=64))]
+        return [(1, many)]
     if suits_planar(run, dtype, block):
         if not block.br2b:
             few = Tile(32, 256, 4, 2, 1, True)
