@@ -183,7 +183,7 @@ def interact(
         elif MEANS is not None:
             stack = read(vector, is_given, column, WIDTH).to(tl.float32)
             for turn in range(0, tl.max(end - begin), TOGETHER):
-                members = ()  # type: Any
+                members: Any = ()
                 for ahead in tl.static_range(TOGETHER):
                     item = begin + turn + ahead
                     members += (locate(tables, placement, row, first_id + item * id_step, item < end, WIDTH),)

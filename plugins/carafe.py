@@ -38,7 +38,7 @@ def load_lines(
 ) -> Any:
     """The column of SIDE pixels around `pixel`, in DEPTH channels. Those past `count` repeat the first."""
     plane, width = sizes
-    values = ()  # type: Any
+    values: Any = ()
     for line in tl.static_range(SIDE):
         at = (pixel + (line - SIDE // 2) * width).to(tl.uint32)
         for channel in tl.static_range(DEPTH):
@@ -58,7 +58,7 @@ def weigh_pair(places: Any, first: tl.constexpr, weights: Any, ROWS: tl.constexp
     totals = (tl.zeros_like(weights[0]),) * (2 * ROWS)
     for tap in tl.static_range(SIDE * SIDE):
         pair = shared_load((places[tap % SIDE], (first + tap // SIDE * DEPTH // 2) * PITCH), 64)
-        sums = ()  # type: Any
+        sums: Any = ()
         for each in tl.static_range(2 * ROWS):
             values = (pair >> each // ROWS * 32).to(tl.uint32).to(tl.float32, bitcast=True)
             sums += (totals[each] + values * weights[tap * ROWS + each % ROWS],)
@@ -109,9 +109,9 @@ def reassemble(
     masks += rest.to(tl.int64) * (SIDE * SIDE) * area + outputs
     if count > 0:
         coming = load_lines(x, pixel, count, (plane, width), SIDE, DEPTH)
-        inside = ()  # type: Any
-        places = ()  # type: Any
-        weights = ()  # type: Any
+        inside: Any = ()
+        places: Any = ()
+        weights: Any = ()
         for step in tl.static_range(SIDE):
             inside += (exists & (column + step >= 0) & (column + step < width),)
             places += (

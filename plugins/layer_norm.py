@@ -25,7 +25,7 @@ from onnx2trtplug.sdk import (
 )
 
 from ._int8 import Step, dequantized, expect_real, quantized
-from ._normalization import launch_normalization
+from ._normalization_launch import launch_normalization
 
 T = TypeVar("T")
 SHORT_LINE = 6

@@ -61,7 +61,7 @@ def unfold(
     top, left = top * WINDOW.stride[0] - WINDOW.padding[0], left * WINDOW.stride[1] - WINDOW.padding[1]
     corner = x + ((plane * height + top) * width + left).to(SIGNED)
 
-    copies = ()  # type: Any
+    copies: Any = ()
     for at in tl.static_range(TAPS):
         tap = program % GROUPS * TAPS + at
         if ALL % TAPS:
