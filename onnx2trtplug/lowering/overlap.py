@@ -20,7 +20,8 @@ _MARK = ".visible .global .b8 onnx2trtplug_waits;\n"
 _ARITHMETIC = (
     r"ld\.param|mov|cvta?|add|sub|mul|mad|fma|div|rem|rcp|neg|abs|min|max|and|or|xor|not|sh[lrf]|bf[ei]|prmt|setp|selp"
 )
-_HARMLESS = re.compile(rf"((@!?%\w+\s+)?({_ARITHMETIC})\.[^;]*;|\.reg [^;]*;|\.loc\s.*|[\w$]+:)?")
+_DECLARATION = r"\.reg [^;]*;|\.loc\s.*|[\w$]+:|\.branchtargets|\$L\w+[,;]"
+_HARMLESS = re.compile(rf"((@!?%\w+\s+)?({_ARITHMETIC})\.[^;]*;|{_DECLARATION})?")
 _JUMP = re.compile(r"(?P<condition>@!?%\w+\s+)?bra(\.uni)?\s+(?P<label>[\w$]+);")
 
 

@@ -23,6 +23,7 @@ LOAD, ADD = "ld.global.b32 %r1, [%rd1];", "add.s32 %r1, %r1, 1;"
         f"{ADD}|WAIT|$LOOP:|{ADD}|{LOAD}|@%p1 bra $LOOP;|ret;",
         f"WAIT|@%p1 bra $LOOP;|{ADD}|$LOOP:|{LOAD}|@%p1 bra $LOOP;|ret;",
         f"WAIT|{ADD} {LOAD}|ret;",
+        f"table:|.branchtargets|$L_1,|$L_2;|{ADD}|WAIT|brx.idx %r1, table;|$L_1:|$L_2:|{LOAD}|ret;",
         f"// {LOAD}|WAIT|some.future.instruction %r1;|ret;",
     ],
 )
