@@ -125,7 +125,7 @@ def test_segments_are_merged(run_plugin, limits):
 
 def test_the_compiler_repeats_no_atomic_addition():
     """A thread has 10 words of a tile, and 16 of a bucket, which it may count twice."""
-    kernels = compile_plugin(Sort(), normal((4, 16384))).kernels
+    kernels = compile_plugin(Sort(), normal((4, 16384)), targets=[90]).kernels
     assert sum(each.ptx.count("atom.shared") for each in kernels) == 10 + 2 * 16
 
 
