@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -44,6 +45,7 @@ class Row:
     shapes: tuple[str, ...]
     peers: bool
     variants: bool
+    interleaved: bool = False
 
     @property
     def benchmark(self) -> Benchmark:
@@ -148,6 +150,10 @@ def time(row: Row) -> dict[str, Any]:
 
     ours = {label: _attempt(failures, label, checked, plugin, dynamic) for label, plugin, dynamic in row.forms(case)}
     entries = ours | row.rivals(case)
+    if row.interleaved:
+        entries = {
+            label: partial(_after, torch.ones(4096, device="cuda").neg_, call) for label, call in entries.items()
+        }
     best: dict[str, Timing] = {}
     # In turns, so that a slow spell of the card, as after the large case before, does not fall on one entry alone.
     for label in [*entries] * _TURNS:
@@ -166,6 +172,11 @@ def time(row: Row) -> dict[str, Any]:
         "operations": case.operations,
         "failures": failures,
     }
+
+
+def _after(earlier: Callable[[], Any], call: Callable[..., Any], *inputs: Any) -> Any:
+    earlier()
+    return call(*inputs)
 
 
 def _attempt(failures: dict[str, str], label: str, function: Callable[..., Any], *arguments: Any) -> Any:
