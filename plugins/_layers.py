@@ -35,6 +35,7 @@ class Layer:
 
     def pack(self, run: Launcher, dtype: np.dtype, outputs: int, inputs: int) -> Packed:
         """Padded to `outputs` and `inputs`. A convolution's row holds the inputs of one tap after another."""
+        require(dtype != int8 or min(run.targets) >= 80, "its INT8 products need SM 8.0. Leave 75 out of --target")
         taps = self.weight.reshape(*self.weight.shape[:2], -1).transpose(0, 2, 1)
         weight = np.zeros((outputs, taps.shape[1], inputs), dtype)
         weight[: self.outputs, :, : taps.shape[2]] = taps

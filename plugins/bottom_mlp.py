@@ -90,7 +90,7 @@ class Tile(NamedTuple):
 
 def tiles(run: Launcher, dtype: np.dtype, rows: Dim) -> list[tuple[Dim, Tile]]:
     """Each tile with the condition under which it is used."""
-    if dtype == float32:
+    if is_float32_product(run, dtype):
         return [(1, Tile(64, 32, 4, 2))]
     if run.shared_memory < 160 * 1024:
         return [(1, Tile(64, 64 // dtype.itemsize, 4, 3))]
@@ -109,7 +109,7 @@ def launch_chain(
     """`chain` is the middle layer and the tail."""
     rows, inputs, outputs = x.shape[0], x.shape[1], y.shape[1]
     width, _, depth = chain[0][0].value.shape
-    columns = width if chain[1:] else min(width, 32 if tile.is_spread else widest_block(x.dtype))
+    columns = width if chain[1:] else min(width, 32 if tile.is_spread else widest_block(run, x.dtype))
     run(
         fused_layers, (cdiv(rows, tile.rows), 1 if chain[1:] else cdiv(outputs, columns)), x, y,
         front, chain[0], chain[1:], rows, INPUTS=inputs, OUTPUTS=outputs, FRONT_DEPTH=front and front[0].shape[2],
@@ -118,14 +118,19 @@ def launch_chain(
     )  # fmt: skip
 
 
-def widest_block(dtype: np.dtype) -> int:
-    return 64 if dtype == float32 else 256
+def is_float32_product(run: Launcher, dtype: np.dtype) -> bool:
+    """Before SM 8.0 Triton widens every operand, which then takes as much shared memory as float32."""
+    return dtype == float32 or min(run.targets) < 80
+
+
+def widest_block(run: Launcher, dtype: np.dtype) -> int:
+    return 64 if is_float32_product(run, dtype) else 256
 
 
 def launch_group(run: Launcher, x: Buffer, layers: list[Layer]) -> tuple[Buffer, list[Layer]]:
     """Launch as many of `layers` as one kernel can hold. Gives its result, and the layers that are left."""
     rows, inputs, dtype = x.shape[0], static(x.shape[1], "the width of x"), x.dtype
-    widest, largest = widest_block(dtype), 64 * 64 if dtype == float32 else 256 * 128
+    widest, largest = widest_block(run, dtype), 64 * 64 if is_float32_product(run, dtype) else 256 * 128
 
     def padded(width: int) -> int:
         return max(tile_length(width, widest), 16, 32 // dtype.itemsize)  # at least one matrix instruction's depth
@@ -164,9 +169,9 @@ class BottomMlp(Plugin):
     Every layer, the last included, is `h = relu(W h + b)`. `x` is fp32, fp16, bf16 or INT8. In INT8 a layer gives
     `round(clamp((sum * input scale * weight scale + b) / output scale, 0, 127))`.
 
-    Any widths and any number of layers work. In 16 or 8 bits the chain is one kernel if there are at most 64 inputs,
-    the second layer is at most 256 wide and the later ones at most 128; the first may have any width. Up to 512 rows
-    take two kernels, which use more of the GPU.
+    Any widths and any number of layers work. In 16 or 8 bits, from SM 8.0 on, the chain is one kernel if there are at
+    most 64 inputs, the second layer is at most 256 wide and the later ones at most 128; the first may have any width.
+    Up to 512 rows take two kernels, which use more of the GPU.
     """
 
     name = "DLRM_BOTTOM_MLP_TRT"

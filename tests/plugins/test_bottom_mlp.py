@@ -3,6 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from onnx2trtplug.errors import InputError
 from onnx2trtplug.sdk import Scales, Spec, Unsupported, bfloat16, float16, float32, int8
 from onnx2trtplug.sdk.plugin import spec_of
 from tests.support.kernels import compile_plugin, input_specs, plugin_class
@@ -26,12 +27,12 @@ def as_fields(weights):
     return {f"{('weights', 'biases')[at % 2]}{at // 2}": array.ravel() for at, array in enumerate(weights)}
 
 
-def check(run, batch, widths, dtype, dynamic=False):
+def check(run, batch, widths, dtype, dynamic=False, targets=None):
     x, weights = draw(batch, widths, float32 if dtype == int8 else dtype)
     scales = [0.02 - 0.002 * index for index in range(len(widths))] if dtype == int8 else []
     x = (x / scales[0]).round().clip(-128, 127).astype(int8) if scales else x
     plugin, wanted = BottomMlp(scales=scales), expected(x, weights, scales)
-    outputs = run(plugin, x, *weights, dynamic=dynamic, constants=range(1, 1 + len(weights)))
+    outputs = run(plugin, x, *weights, dynamic=dynamic, constants=range(1, 1 + len(weights)), targets=targets)
     for y in (*outputs, *plugin.reference_outputs([x, *weights])):
         if scales:
             assert_same_steps(y, wanted, scales[-1], len(widths) - 1)
@@ -108,9 +109,17 @@ def test_refuses_what_does_not_fit(x, count, reason):
         BottomMlp().outputs(x, *map(spec_of, draw(1, MLPERF, float32)[1][:count]))
 
 
-def test_large_batch_fits_the_smallest_shared_memory():
+def test_sm_75_takes_floats_and_refuses_int8(run_interpreted):
+    check(run_interpreted, 3, MLPERF, float16, targets=[75])
+    x, weights = draw(3, MLPERF, float32)
+    with pytest.raises(InputError, match="Leave 75 out of --target"):
+        compile_plugin(BottomMlp(scales=[1] * 4), x.astype(int8), *weights, constants=range(1, 7), targets=[75])
+
+
+@pytest.mark.parametrize("target", [75, 86])
+def test_large_batch_fits_the_smallest_shared_memory(target):
     x, weights = draw(65536, MLPERF, float16)
-    assert compile_plugin(BottomMlp(), x, *weights, constants=range(1, 7), targets=[86])
+    assert compile_plugin(BottomMlp(), x, *weights, constants=range(1, 7), targets=[target])
 
 
 @pytest.mark.parametrize("dtype", [float32, float16, int8])
