@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..graph import Graph, Node, Tensor
+from ..graph import Node, Tensor
 from ..language import Rule, Variant
 from ..language.patterns import ASSOCIATIVE, Alternatives, Operator, Pattern, first_operators, parts
 from ..language.screening import may_match
@@ -19,14 +19,17 @@ _WIDEST = 4
 
 
 class Index:
-    """Models repeat their layers, so few outlines occur, and each is compared with the patterns once."""
+    """Models repeat their layers, so few outlines occur, and each is compared with the patterns once.
 
-    def __init__(self, rules: Sequence[Rule], graph: Graph) -> None:
-        self._present = {node.op for node in graph.nodes}
+    It serves any graph whose operators are those `present`.
+    """
+
+    def __init__(self, rules: Sequence[Rule], present: frozenset[str]) -> None:
+        self._present = present
+        rules = [rule for rule in rules if not rule.is_builtin or may_match(rule.file, present)]
         self._fits: dict[tuple[Pattern, Outline], bool] = {}
         self._by_op: dict[str, list[Variant]] = {}
         self._by_outline: dict[Outline, list[Variant]] = {}
-        rules = [rule for rule in rules if not rule.is_builtin or may_match(rule.file, self._present)]
         for variant in (variant for rule in rules for variant in rule.variants):
             if all(self._can_match(root, None) for root in variant.roots):
                 for op in {first.op for first in first_operators(variant.roots[0])}:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache, partial
 
 from ..graph import Graph, Model, Node
 from ..graph.infer import Inference
@@ -20,6 +21,7 @@ from .neighbours import Neighbours
 from .records import Declined, Replaced, Rewrite
 
 _FRAMES_PER_NODE = 16
+_INDEXES_REMEMBERED = 64
 
 
 def rewrite_graph(
@@ -70,11 +72,12 @@ class _Rewriter:
         self.checker = checker
         self.before_each = before_each
         self.inference = Inference(model)
+        self.index_for = lru_cache(_INDEXES_REMEMBERED)(partial(Index, rules))  # bodies repeat, as layers do
         self.declined: dict[tuple[Node, Rule], tuple[Declined, Collection[Node]]] = {}
 
     def run(self, graph: Graph) -> bool:
         """Returns whether a replacement revealed a type. New nodes are never matched, so this ends."""
-        index = Index(self.rules, graph)
+        index = self.index_for(frozenset(node.op for node in graph.nodes))
         pending = [(node, variant) for node in reversed(graph.sorted_nodes()) for variant in index.variants_at(node)]
         learned = False
         while pending:
