@@ -335,7 +335,7 @@ def discard(tensor: Tensor) -> None:
     """If nothing reads `tensor` any more, remove it and whatever only it needed."""
     if tensor.producer is not None:
         prune([tensor.producer])
-    elif tensor.constant and not tensor.readers and not tensor.is_output:
+    elif tensor.constant and not _is_read(tensor):
         tensor.graph.initializers.pop(tensor, None)
 
 
