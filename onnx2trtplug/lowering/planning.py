@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dtypes import TENSORRT_TYPES, int8, int32, uint8
 from ..errors import Error, InputError, Unsupported
-from ..sdk.launch import MOST_PROCESSORS, PROCESSORS, Buffer, Descriptor, FileBuffer, Launch, Variable
+from ..sdk.launch import MOST_PROCESSORS, PROCESSORS, Buffer, Descriptor, FileBuffer, Given, Launch, Variable
 from ..sdk.plugin import Plugin, spec_of
 from ..sdk.registry import describe_failure
 from ..sdk.spec import Spec
@@ -156,9 +156,7 @@ class _Draft:
             [next(iter(each.values())) for each in compiled.values()],
         )
 
-    def _arguments(
-        self, given: list[Buffer | Descriptor | Variable], images: list[Compiled]
-    ) -> Iterator[tuple[Source, int]]:
+    def _arguments(self, given: list[Given], images: list[Compiled]) -> Iterator[tuple[Source, int]]:
         if any(image.encodings != images[0].encodings for image in images):
             raise Unsupported(f"the targets need different descriptors for its kernel {images[0].entry}")
         encodings = iter(images[0].encodings)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..sdk.launch import Buffer, Descriptor, Launch, Launcher, Variable
+from ..sdk.launch import Buffer, Given, Launch, Launcher, Variable
 from ..sdk.plugin import Plugin
 from ..sdk.spec import Spec
 from ..sizes import Dim, Size, known_divisor, substitute, symbols
@@ -51,9 +51,7 @@ def arguments(launch: Launch) -> dict[str, Any]:
     bound.apply_defaults()
     values = {name: _plain(value) for name, value in bound.arguments.items()}
     for name, value in values.items():
-        if is_constexpr(function, name) and any(
-            isinstance(leaf, Buffer | Descriptor | Variable) for leaf in leaves(value)
-        ):
+        if is_constexpr(function, name) and any(isinstance(leaf, Given) for leaf in leaves(value)):
             raise TypeError(f"{name} of {function.__name__} is a tl.constexpr, but is known only at run time")
     return values
 

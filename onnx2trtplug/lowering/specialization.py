@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import int64
-from ..sdk.launch import Buffer, Descriptor, Launch, Variable
+from ..sdk.launch import Buffer, Descriptor, Given, Launch, Variable
 from .recording import arguments, leaves
 from .sources import fingerprint
 
@@ -63,7 +63,7 @@ class Compiled:
         return self.shared_memory + sum(map(int, re.findall(r"\.shared [^;]*\.b8 \w+\[(\d+)\]", self.ptx)))
 
 
-def specialize(launch: Launch) -> tuple[Specialization, list[Buffer | Descriptor | Variable]]:
+def specialize(launch: Launch) -> tuple[Specialization, list[Given]]:
     """Split a launch into what the compiler needs, and the arguments that the compiled kernel takes."""
 
     def abstract(value: Any) -> Any:
@@ -77,6 +77,6 @@ def specialize(launch: Launch) -> tuple[Specialization, list[Buffer | Descriptor
 
     values = arguments(launch)
     abstracted = {name: abstract(value) for name, value in values.items()}
-    given = [leaf for leaf in leaves(tuple(values.values())) if isinstance(leaf, Buffer | Descriptor | Variable)]
+    given = [leaf for leaf in leaves(tuple(values.values())) if isinstance(leaf, Given)]
     options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "maxnreg": launch.max_registers}
     return Specialization(launch.kernel, abstracted, options), given

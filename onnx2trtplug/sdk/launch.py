@@ -73,6 +73,10 @@ class Descriptor:
     block: tuple[int, int]
 
 
+Given = Buffer | Descriptor | Variable
+"""What a kernel is given at run time. Its other arguments are compiled in."""
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: Any
