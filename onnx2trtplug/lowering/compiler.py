@@ -34,7 +34,7 @@ def compile_all(jobs: Sequence[tuple[Specialization, int]]) -> Iterator[Compiled
     with tempfile.TemporaryDirectory() as folder, knobs.cache.scope(), knobs.compilation.scope(), knobs.runtime.scope():
         knobs.cache.dir = folder
         knobs.compilation.disable_line_info = True
-        knobs.runtime.add_stages_inspection_hook = _add_wait
+        knobs.runtime.add_stages_inspection_hook = _add_ptx_edits
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         try:
             with collecting_on_request(), redirect_stdout(io.StringIO()):  # on a failure Triton prints the whole module
@@ -45,7 +45,7 @@ def compile_all(jobs: Sequence[tuple[Specialization, int]]) -> Iterator[Compiled
             pool.shutdown(cancel_futures=True)
 
 
-def _add_wait(
+def _add_ptx_edits(
     backend: Any = None, stages: Any = None, options: Any = None, language: Any = None, target: int = 0
 ) -> Any:
     """Triton calls this with a compile's stages, and with nothing for what to add to the key of its cache."""
