@@ -11,7 +11,7 @@ from onnx2trtplug.sdk import kernel, tl
 
 @kernel
 def shared_array(BYTES: tl.constexpr) -> tl.tensor:
-    """The address of new memory, at most 48 KB. Call this once in a kernel, outside its branches."""
+    """The address of new memory. Call this once in a kernel, outside its branches."""
     code: tl.constexpr = f"{{ .shared .align 16 .b8 array[{BYTES}]; mov.u32 $0, array; }}"
     return tl.inline_asm_elementwise(code, "=r", [], tl.int32, is_pure=False, pack=1)
 

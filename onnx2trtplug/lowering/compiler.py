@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import io
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -49,10 +50,29 @@ def _add_ptx_edits(
     backend: Any = None, stages: Any = None, options: Any = None, language: Any = None, target: int = 0
 ) -> Any:
     """Triton calls this with a compile's stages, and with nothing for what to add to the key of its cache."""
-    if target >= overlap.OLDEST:
+    if stages is not None:
         make_ptx = stages["ptx"]
-        stages["ptx"] = lambda source, metadata: overlap.with_wait(_without_idle_waits(make_ptx(source, metadata)))
+
+        def edited(source: str, metadata: dict[str, Any]) -> str:
+            ptx = _with_dynamic_array(make_ptx(source, metadata), metadata)
+            return overlap.with_wait(_without_idle_waits(ptx)) if target >= overlap.OLDEST else ptx
+
+        stages["ptx"] = edited
     return "", ""
+
+
+def _with_dynamic_array(ptx: str, metadata: dict[str, Any]) -> str:
+    """Move the array that inline assembly declares to the end of the dynamic shared memory.
+
+    A static one is limited to 48 KB, and would shift Triton's own, whose alignment the matrix instructions count on.
+    """
+    array = re.search(r"\.shared \.align 16 \.b8 array\[(\d+)\]; mov\.u32 (%r\d+), array;", ptx)
+    if array is None:
+        return ptx
+    start = -(-metadata["shared"] // 16) * 16
+    metadata["shared"] = start + int(array[1])
+    ptx = ptx.replace(array[0], f"mov.u32 {array[2]}, dynamic_array; add.u32 {array[2]}, {array[2]}, {start};")
+    return ptx.replace(".address_size 64\n", ".address_size 64\n.extern .shared .align 16 .b8 dynamic_array[];\n", 1)
 
 
 def _without_idle_waits(ptx: str) -> str:

@@ -137,6 +137,19 @@ def test_shared_memory_must_fit_every_target():
         lower_plugin(plugin, specs, [80, 86])
 
 
+def test_an_array_may_pass_the_limit_on_static_shared_memory():
+    shared_array = sys.modules[plugin_class("CarafeFeatureReassemblePluginDynamic").__module__].shared_array
+
+    @kernel
+    def reserve(x, y, ARRAY: tl.constexpr):
+        index = tl.arange(0, 1024)
+        tl.store(y + index, tl.gather(tl.load(x + index), index * 77 % 1024, 0) + ARRAY(70000))
+
+    plugin = Launching(does=lambda run, x, y: run(reserve, 1, x, y, shared_array))
+    (compiled,) = lower_plugin(plugin, [Spec(float32, [1024])], [80]).kernels
+    assert compiled.shared_memory == compiled.all_shared_memory == 4096 + 70000
+
+
 @pytest.mark.parametrize(
     ("does", "message"),
     [
