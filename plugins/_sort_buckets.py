@@ -140,15 +140,18 @@ def _finish(
 
 
 def launch_buckets(
-    run: Launcher, source: tuple, target: tuple, sizes: tuple, descending: int, when: Dim
+    run: Launcher, source: tuple, target: tuple, sizes: tuple, descending: int, when: Dim, room: Dim
 ) -> tuple[Buffer, Buffer]:
-    """Sort each segment. Returns where they go if a row has several, and another buffer of that size."""
+    """Sort each segment. Returns where they go if a row has several, and another buffer of that size.
+
+    The workspace is for `room` rows. The builder takes its largest size over all shapes, so that must be a tight bound.
+    """
     rows, length = sizes[:2]
     segments, span = cdiv(length, SEGMENT), minimum(length, SEGMENT)
     buckets, most_tiles = cdiv(span, BUCKET), minimum(cdiv(span, 2 * TILE_THREADS), THREADS)
-    splitters = run.workspace("uint64", rows * when, segments, buckets)
-    starts = run.workspace("int16", rows * when, segments, most_tiles, buckets + 1)
-    grouped, spill = (run.workspace("uint64", rows * length * when) for _ in range(2))
+    splitters = run.workspace("uint64", room, segments, buckets)
+    starts = run.workspace("int16", room, segments, most_tiles, buckets + 1)
+    grouped, spill = (run.workspace("uint64", room * length) for _ in range(2))
     merged = run.workspace("uint64", rows * length * (length > SEGMENT))
 
     # A multiprocessor takes one tile at a time, so the tiles are shortened until they fill the last wave.
@@ -157,7 +160,7 @@ def launch_buckets(
     tiles = maximum(minimum(waves * run.processors // count, most_tiles), 1)
     tile_length = cdiv(span, 32 * tiles) * 32
 
-    launch_ranks(run, source, splitters, sizes, descending, when, SPACING, BUCKET)
+    launch_ranks(run, source, splitters, sizes, descending, when, room, SPACING, BUCKET)
     arguments: tuple = (source, sizes, tile_length, splitters, grouped, starts, BUCKET, descending)
     run(distribute, (rows, tiles, segments), *arguments, when=when, num_warps=TILE_THREADS // 32)
     arguments = (grouped, (tiles, tile_length), splitters, starts, spill, merged, target, sizes, source[0].dtype)

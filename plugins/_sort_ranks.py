@@ -93,12 +93,12 @@ def count_less(runs: tl.tensor, start: tl.tensor, end: tl.tensor, words: tl.tens
 
 
 def launch_ranks(
-    run: Launcher, source: tuple, target: tuple | Buffer, sizes: tuple, descending: int, when: Dim, spacing: int = 1,
-    bucket: int = 1,
+    run: Launcher, source: tuple, target: tuple | Buffer, sizes: tuple, descending: int, when: Dim, room: Dim,
+    spacing: int = 1, bucket: int = 1,
 ) -> None:  # fmt: skip
     """Sort the rows, or else find the splitters of each segment's buckets among one word of every `spacing`."""
     segments, span = cdiv(sizes[1], SEGMENT), minimum(sizes[1], SEGMENT)
-    count = sizes[0] * when * segments * cdiv(span, spacing)
+    count = room * segments * cdiv(span, spacing)
     runs = run.workspace("uint64", count if spacing > 1 else minimum(count, RANKED))
     calls = run.state(int32, 1) if spacing > 1 else None
     grid = (sizes[0], cdiv(span, PART * spacing), segments)

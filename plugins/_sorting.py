@@ -14,6 +14,8 @@ from ._sort_words import SEGMENT
 
 LONGEST = 1 << 31
 LITTLE = 1 << 18
+MANY_ROWS = 64
+"""With fewer, a block for each row of the longest tiles leaves so much of the GPU idle that buckets are quicker."""
 SMALL_TILE_BITS = 10
 
 
@@ -35,7 +37,6 @@ def launch_sort(
     rows = product(x.shape[:axis]) * inner
     task = ((x, limits), (values, indices), (rows, length, inner, kept))
     bits = 64 if x.dtype.itemsize == 4 and indices else 32
-    largest = 13 if bits == 32 else 12  # 32 KB
     levels = 31 if isinstance(length, Size) else max((length - 1).bit_length(), 3)
 
     def tiles(tile_bits: int, window: int, when: Dim) -> None:
@@ -49,13 +50,16 @@ def launch_sort(
     if levels <= SMALL_TILE_BITS:
         tiles(SMALL_TILE_BITS, min(levels, 4), 1)
         return
-    # Large tiles and windows do the least work, but small ones spread a little work over the whole GPU.
-    small = minimum(length <= 1 << SMALL_TILE_BITS, rows * length <= LITTLE)
-    few = minimum(length > 1 << SMALL_TILE_BITS, rows * length <= RANKED)
-    tiles(SMALL_TILE_BITS, 3, small)
-    launch_ranks(run, *task, int(descending), few)
-    tiles(min(levels, largest), 5, minimum(length <= 1 << largest, 1 - small - few))
-    runs = launch_buckets(run, *task, int(descending), minimum(length > 1 << largest, 1 - few))
+    served: Dim = 0
+    for longest, tiling in _ways(run, bits, maximum(rows, 1)):
+        when = minimum(length > served, length <= longest)
+        if tiling is None:
+            launch_ranks(run, *task, int(descending), when, rows * when)
+        else:
+            tiles(min(levels, tiling[0]), tiling[1], when)
+        served = maximum(served, longest)
+    room = (length > served) * maximum(minimum(rows, MANY_ROWS), rows * (length > _ways(run, bits, MANY_ROWS)[-1][0]))
+    runs = launch_buckets(run, *task, int(descending), length > served, room)
     for turn, level in enumerate(range(SEGMENT.bit_length() - 1, 31)):
         run(
             merge_runs,
@@ -66,9 +70,23 @@ def launch_sort(
         )
 
 
+def _ways(run: Launcher, bits: int, rows: Dim) -> list[tuple[Dim, tuple[int, int] | None]]:
+    """The longest rows that each way takes, and the bits of its tile and window, or None for counting.
+
+    The first way that takes the rows is used. Large tiles and windows do the least work, but small ones spread a little
+    work over the whole GPU.
+    """
+    little, are_many = LITTLE // rows, rows >= MANY_ROWS
+    first = [(minimum(little, 1 << SMALL_TILE_BITS), (SMALL_TILE_BITS, 3)), (RANKED // rows, None)]
+    if bits == 64:
+        return [*first, (minimum(little, 2048), (11, 4)), (2048 + 2048 * are_many, (12, 5))]
+    has_room = run.shared_memory > 1 << 16
+    return [*first, (minimum(2 * little, 4096), (12, 4)), (8192, (13, 5)), (8192 + 8192 * has_room * are_many, (14, 5))]
+
+
 def _padded(length: Dim) -> Dim:
-    """The next power of two, from 8 to 8192, in few steps: each is evaluated whenever the shapes change."""
+    """The next power of two, from 8 to 16384, in few steps: each is evaluated whenever the shapes change."""
     power: Dim = 8
-    for bits in (4, 3, 2, 1):
+    for bits in (5, 3, 2, 1):
         power = maximum(power, (length > power * (1 << (bits - 1))) * power * (1 << bits))
     return power

@@ -1,10 +1,15 @@
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from onnx2trtplug.sdk import Spec, Unsupported, bfloat16, float16, float32, int32, int64
+from onnx2trtplug.lowering.recording import record
+from onnx2trtplug.sdk import Size, Spec, Unsupported, bfloat16, float16, float32, int32, int64
+from onnx2trtplug.sizes import substitute
 from tests.support.indexing import assert_equal, integers, kernel_and_reference, normal, tensor
 from tests.support.kernels import compile_plugin, plugin_class
 
@@ -88,10 +93,34 @@ def test_a_few_long_rows(run_plugin, shape, dtype, options):
     check(run_plugin, shape, dtype, **options)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((3, 1100), float32), ((1, 4200), float16), ((1, 8000), bfloat16)])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 1100), float32), ((1, 2100), float32), ((3, 1100), float16), ((1, 4200), float16), ((1, 9000), bfloat16)],
+)
 def test_the_tiles_for_large_tensors(run_plugin, limits, shape, dtype):
-    limits(RANKED=0)
+    limits(RANKED=0, MANY_ROWS=1)
     check(run_plugin, shape, dtype)
+
+
+@cache
+def dynamic_launches(dtype, target):
+    return record(Sort(), [Spec(dtype, (Size.named("rows"), Size.named("length")))], [target])
+
+
+@given(
+    st.integers(1, 70) | st.integers(1, 10**5),
+    st.builds(lambda bits, offset: 2**bits + offset, st.integers(1, 16), st.integers(-1, 1)),
+    st.sampled_from([float16, float32]),
+    st.sampled_from([75, 90]),
+)
+def test_every_size_is_sorted_in_one_way_that_has_room(rows, length, dtype, target):
+    recording = dynamic_launches(dtype, target)
+    sizes = {name: (rows, length)[at.axis] for name, at in recording.symbols.items()} | {"processors": 132}
+    used = [launch.kernel.function.__name__ for launch in recording.run.launches if substitute(launch.when, sizes)]
+    counting = ["rank_in_runs", "rank_across_runs"]
+    assert used in (["sort_tiles"], counting, [*counting, "distribute", "sort_buckets"])
+    words = max(substitute(buffer.size, sizes) for buffer in recording.run.buffers)
+    assert used == ["sort_tiles"] or words >= rows * length
 
 
 @pytest.mark.parametrize(
@@ -169,7 +198,7 @@ def test_unfit_inputs_are_refused(shapes, reason):
 @pytest.mark.parametrize("dtype", [float32, float16, bfloat16, int32, int64], ids=str)
 def test_one_engine_serves_every_length(run_on_gpu, dtype):
     sort = run_on_gpu.prepare(Sort(), keys_with_ties((3, 5), dtype), dynamic={0: [0, 1]})
-    for length in (1, 2, 31, 33, 257, 1024, 2049, 4096, 4097, 8192, 8193, 32768, 32769, 300_001, 2**21 + 1):
+    for length in (1, 2, 31, 33, 257, 1024, 2049, 4096, 4097, 8192, 8193, 15000, 32768, 32769, 300_001, 2**21 + 1):
         keys = keys_with_ties((min(131, 10**6 // length + 1), length), dtype)
         assert_equal(list(map(tensor, sort(keys))), list(tensor(keys).sort(stable=True)))
 
@@ -179,6 +208,10 @@ def test_one_engine_serves_every_length(run_on_gpu, dtype):
     [
         ((300, 8192), float16, None),
         ((300, 8192), float32, None),
+        ((70, 16384), float16, None),
+        ((40, 3000), float32, None),
+        ((100, 2000), float32, 700),
+        ((100, 4000), bfloat16, None),
         ((33, 32768), bfloat16, None),
         ((5, 50257), float16, 4000),
         ((1, 2_000_003), float32, 5000),

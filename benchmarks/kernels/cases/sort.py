@@ -8,6 +8,7 @@ from .. import Between, Case, Data, benchmark, plugin_class
 @benchmark(
     small={"shape": (1, 5000), "dtype": torch.float32},
     usual={"shape": (32, 50257), "dtype": torch.float32},
+    usual_rows={"shape": (4096, 4096), "dtype": torch.float32},
     large={"shape": (4096, 8192), "dtype": torch.float16},
     large_float32={"shape": (4096, 8192), "dtype": torch.float32},
     awkward={"shape": (Between(1500, 2500), Between(4101, 7001, step=2)), "dtype": torch.float16},
