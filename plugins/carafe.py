@@ -187,7 +187,9 @@ class Carafe(Plugin):
         most = work_share(batch * groups * blocks * steps, PROGRAMS, 1, LARGEST_SHARE // depth)
         turns = cdiv(steps, most) if side > 3 else steps  # a few masks cost less to read again than a loop costs
         for once, when in (True, steps - turns < 1), (False, steps - turns > 0):
-            sizes = (channels, height, width, depth if once else depth * cdiv(steps, maximum(turns, 1)))
+            # Offsets that are computed from a constant width would be kept across the loop, and spill.
+            share = depth if once else depth * cdiv(steps, maximum(turns, 1))
+            sizes = (channels, height, width if once else run.variable(width), share)
             divisors = [divisor_of(each) for each in (blocks, steps if once else turns, width)]
             arguments = ((x, masks, y), sizes, divisors, side, scale, groups, Tile(rows, columns, patches, depth, once))
             run(reassemble, batch * groups * turns * blocks, *arguments, when=when, max_registers=registers)
