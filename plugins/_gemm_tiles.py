@@ -17,6 +17,8 @@ class Tile(NamedTuple):
     splits: int = 1
     """The shares into which K is cut, when the tiles alone are too few to fill the GPU."""
     persistent: bool = False
+    copied: bool = False
+    """Whether the copy engine brings the operands, which it does slowly if the tile is larger than they are."""
 
 
 class Cost(NamedTuple):
@@ -28,11 +30,6 @@ class Cost(NamedTuple):
 
 
 COSTS_16_BITS = {
-    Tile(128, 256, 64, 8, 4, persistent=True): Cost(10.4, 900, 2400),
-    Tile(128, 192, 64, 4, 5, persistent=True): Cost(8.0, 900, 2400),
-    Tile(128, 160, 64, 4, 5, persistent=True): Cost(7.0, 1000, 2200),
-    Tile(128, 144, 64, 4, 5, persistent=True): Cost(6.6, 900, 2100),
-    Tile(128, 128, 64, 4, 6, persistent=True): Cost(5.6, 250, 2400),
     Tile(128, 256, 64, 8, 4): Cost(11.4, 1700, 900),
     Tile(128, 128, 64, 4, 3): Cost(6.2, 700, 1700),
     Tile(128, 64, 64, 4, 3): Cost(4.3, 400, 1700),
@@ -40,6 +37,20 @@ COSTS_16_BITS = {
     Tile(64, 64, 128, 4, 6): Cost(2.3, 1300, 1200),
     Tile(64, 32, 128, 4, 8): Cost(1.7, 1200, 1200),
     Tile(16, 32, 128, 4, 4): Cost(1.8, 300, 1900),
+}
+COSTS_ON_HOPPER = {
+    Tile(128, 256, 64, 8, 4, persistent=True, copied=True): Cost(10.1, 1750, 1850),
+    Tile(128, 192, 64, 4, 5, persistent=True, copied=True): Cost(7.7, 1550, 1750),
+    Tile(128, 160, 64, 4, 5, persistent=True, copied=True): Cost(7.0, 1200, 1800),
+    Tile(128, 144, 64, 4, 5, persistent=True, copied=True): Cost(6.4, 1150, 1950),
+    Tile(128, 128, 64, 4, 6, persistent=True, copied=True): Cost(5.3, 900, 1950),
+    Tile(64, 192, 64, 4, 6, persistent=True, copied=True): Cost(4.2, 1000, 2000),
+    Tile(64, 128, 128, 4, 4, copied=True): Cost(3.2, 1200, 300),
+    Tile(64, 64, 128, 4, 6, copied=True): Cost(2.1, 900, 500),
+    Tile(64, 32, 256, 4, 4, copied=True): Cost(1.5, 900, 600),
+    Tile(64, 64, 128, 4, 6): Cost(2.5, 1000, 700),
+    Tile(64, 32, 128, 4, 8): Cost(2.0, 1000, 800),
+    Tile(16, 32, 128, 4, 4): Cost(1.4, 200, 1350),
 }
 COSTS_32_BITS = {
     Tile(64, 64, 32, 4, 3): Cost(12.8, 400, 1500),
@@ -49,7 +60,7 @@ COSTS_32_BITS = {
 PROCESSORS = {80: 108, 90: 132, 100: 148, 103: 148}
 """The multiprocessors of the best-known GPU of an architecture; the others vary around 80."""
 NEVER = 10**15
-ROW_COUNTS = [16, 32, 64, *range(128, 4097, 128), 6144, 8192, 12288, 16384, 32768, 65536]
+ROW_COUNTS = [16, 32, 64, *range(128, 4097, 128), *range(4608, 8193, 512), 12288, 16384, 32768, 65536]
 """What a dynamic number of rows is planned for."""
 
 
@@ -70,14 +81,15 @@ def most_split_rows(splits: int, n: int) -> int:
 def estimates(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> dict[Tile, Dim]:
     """The time of each tile that the targets can run."""
     processors = max(PROCESSORS.get(target, 80) for target in run.targets)
+    costs = COSTS_32_BITS if dtype == float32 else COSTS_ON_HOPPER if run.targets == (90,) else COSTS_16_BITS
     times = {}
-    for tile, cost in (COSTS_32_BITS if dtype == float32 else COSTS_16_BITS).items():
-        if tile.persistent and run.targets != (90,):
-            continue
+    for tile, cost in costs.items():
         for splits in [1] + [count for count in (2, 4, 8, 16, 32) if k >= 128 * count and not tile.persistent]:
             waves = cdiv(cdiv(rows, tile.rows) * cdiv(n, tile.columns) * splits, processors)
             waves += int(dtype == float32)  # these tiles reach their rate only with several on each multiprocessor
             time = waves * round(k / splits * cost.depth + cost.tile) + cost.launch
+            if tile.copied:
+                time += (rows < tile.rows if n >= tile.columns else 1) * NEVER
             if splits > 1:
                 time += 900 + splits * rows * n // 250 + (rows > most_split_rows(splits, n)) * NEVER
             times[fitted(run, tile._replace(splits=splits), k, dtype.itemsize)] = time

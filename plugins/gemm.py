@@ -34,10 +34,12 @@ GROUP = 8
 def tile_origin(
     tile: tl.tensor, rows: tl.tensor, N: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> tl.tensor:
+    """The last tiles overlap those before them, as the copy engine is slow to fill in what lies outside a matrix."""
     band_size: tl.constexpr = GROUP * ((N + COLUMNS - 1) // COLUMNS)
     first = tile // band_size * GROUP
     height = tl.minimum(tl.cast((rows + ROWS - 1) // ROWS, tl.int32) - first, GROUP)
-    return (first + tile % band_size % height).to(tl.int64) * ROWS, tile % band_size // height * COLUMNS
+    top, left = (first + tile % band_size % height).to(tl.int64) * ROWS, tile % band_size // height * COLUMNS
+    return tl.minimum(top, max(rows - ROWS, 0)), tl.minimum(left, max(N - COLUMNS, 0))
 
 
 @kernel
@@ -52,15 +54,28 @@ def store_tile(
 
 
 @kernel
+def store_unaligned(
+    y: tl.tensor, sums: tl.tensor, top: tl.tensor, start: tl.tensor, rows: tl.tensor, N: tl.constexpr,
+    THREADS: tl.constexpr,
+) -> None:  # fmt: skip
+    """In bands that have an element for each thread, so that a thread's offsets and masks differ by constants.
+
+    Those of `store_tile` would be computed before the persistent loop, and be spilled.
+    """
+    WIDTH: tl.constexpr = sums.shape[1]
+    BANDS: tl.constexpr = sums.numel // THREADS
+    band, lane = tl.arange(0, BANDS)[:, None] * (THREADS // WIDTH), tl.arange(0, THREADS)[None, :]
+    row, column = top + lane // WIDTH, start + lane % WIDTH
+    height = tl.where(column < N, tl.minimum(rows - row, sums.shape[0]).to(tl.int32), 0)
+    values = sums.to(y.dtype.element_ty).reshape(BANDS, THREADS)
+    tl.store(y + (row * N + column) + band.to(tl.int64) * N, values, band < height)
+
+
+@kernel
 def store_part(
-    y: tl.tensor,
-    sums: tl.tensor,
-    top: tl.tensor,
-    start: tl.tensor,
-    rows: tl.tensor,
-    N: tl.constexpr,
-    MOST: tl.constexpr,
-) -> None:
+    y: tl.tensor, sums: tl.tensor, top: tl.tensor, start: tl.tensor, rows: tl.tensor, N: tl.constexpr,
+    MOST: tl.constexpr, THREADS: tl.constexpr,
+) -> None:  # fmt: skip
     """Storing a wide part by halves leaves shared memory for one more stage."""
     WIDTH: tl.constexpr = sums.shape[1] // 2 if sums.shape[1] > MOST else sums.shape[1]
     pieces = sums.reshape(sums.shape[0], 2, WIDTH).permute(0, 2, 1).split() if sums.shape[1] > MOST else (sums,)
@@ -68,7 +83,7 @@ def store_part(
         if N % 8 == 0:
             y.store([top.to(tl.int32), start + index * WIDTH], pieces[index].to(y.dtype))
         else:
-            store_tile(y, pieces[index], top, start + index * WIDTH, rows, N)
+            store_unaligned(y, pieces[index], top, start + index * WIDTH, rows, N, THREADS)
 
 
 @kernel
@@ -82,12 +97,16 @@ def load_band(
     LINES: tl.constexpr,
     STEP: tl.constexpr,
 ) -> tl.tensor:
-    """[LINES, STEP] of a matrix [count, K], from row `first` and column `start`."""
-    line, k = first.to(tl.int64) + tl.arange(0, LINES)[:, None], tl.arange(0, STEP)[None, :]
-    mask = line < count
-    if K % SHARE:
-        mask &= k < K - start
-    return tl.load(matrix + (line * K + k) + start, mask, 0.0)
+    """[LINES, STEP] of a matrix [count, K], from row `first` and column `start`. It is a pointer or a descriptor."""
+    if isinstance(matrix, tl.tensor):
+        line, k = first.to(tl.int64) + tl.arange(0, LINES)[:, None], tl.arange(0, STEP)[None, :]
+        mask = line < count
+        if K % SHARE:
+            mask &= k < K - start
+        band = tl.load(matrix + (line * K + k) + start, mask, 0.0)
+    else:
+        band = matrix.load([first.to(tl.int32), start])
+    return band
 
 
 @kernel
@@ -128,6 +147,7 @@ def persistent_gemm(
     PARTS: tl.tensor,
     CUTS: tl.constexpr,
     STEP: tl.constexpr,
+    THREADS: tl.constexpr,
 ) -> None:
     """For 16 bits and Hopper's copy engine, which fetches a program's next operands while it stores a tile.
 
@@ -147,7 +167,7 @@ def persistent_gemm(
         stored += tl.num_programs(0)
         top, left = tile_origin(stored, rows, N, ROWS, COLUMNS)
         for part in tl.static_range(len(w)):
-            store_part(y[part], sums[part], top, left + CUTS[part], rows, N, COLUMNS // 2)
+            store_part(y[part], sums[part], top, left + CUTS[part], rows, N, COLUMNS // 2, THREADS)
 
 
 @kernel
@@ -188,12 +208,16 @@ def multiply(run: Launcher, x: Buffer, w: Buffer, rows: Dim, n: int, k: int) -> 
             weights = [run.descriptor(w, (width, tile.step)) for width in widths]
             results = [y if n % 8 else run.descriptor(y, (tile.rows, width)) for width in stored]
             settings |= {"PARTS": list(range(len(widths))), "CUTS": list(accumulate(widths, initial=0))}
+            settings["THREADS"] = 32 * tile.warps
             run(persistent_gemm, minimum(count, run.processors), values, weights, results, rows, **settings)
             continue
         share = cdiv(k, tile.step * tile.splits) * tile.step
         splits = cdiv(k, share)
         sums = y if splits == 1 else run.workspace(float32, splits, minimum(rows, most_split_rows(tile.splits, n)), n)
-        run(gemm, (count, splits), x, w, sums, rows, PRECISION=precision, SHARE=share, COLUMNS=tile.columns, **settings)
+        settings |= {"PRECISION": precision, "SHARE": share, "COLUMNS": tile.columns}
+        blocks = (tile.rows, tile.step), (tile.columns, tile.step)
+        operands = map(run.descriptor, (x, w), blocks) if tile.copied else (x, w)
+        run(gemm, (count, splits), *operands, sums, rows, **settings)
         if splits > 1:
             run(add_shares, cdiv(y.size, 512), sums, y, y.size, SPLITS=splits, BLOCK=512, when=condition)
 

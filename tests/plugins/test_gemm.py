@@ -57,6 +57,17 @@ def test_persistent_kernel_covers_every_tile(run_plugin, monkeypatch, n, columns
     check(run_plugin, (1100, 72), n, float16, True, dynamic=True)
 
 
+@pytest.mark.parametrize(("rows", "k", "n"), [(70, 264, 40), (130, 1100, 67), (64, 72, 8), (9, 72, 72)])
+def test_small_tiles_on_hopper_overlap_at_the_edges(run_plugin, rows, k, n):
+    check(run_plugin, (rows, k), n, float16, True, dynamic=True, targets=[90])
+
+
+@pytest.mark.parametrize(("rows", "n", "copied"), [(64, 4096, True), (63, 4096, False), (4096, 24, False)])
+def test_the_copy_engine_is_used_only_for_tiles_that_lie_inside(rows, n, copied):
+    chosen = sys.modules[Gemm.__module__].tiles(Launcher([], [90], 227 * 1024), float16, rows, n, 4096)
+    assert [tile.copied for _, tile in chosen] == [copied]
+
+
 def test_a_tile_of_two_parts_waits_once_for_its_products():
     """At a second wait, ptxas would run the matrix instructions one at a time."""
     x, weight = np.zeros((1300, 768), float16), np.zeros((768, 2304), float16)
