@@ -13,11 +13,15 @@ ROUNDER_BITS = np.float32(ROUNDER).view(np.int32)
 
 
 @kernel
-def locate(area: tl.tensor, PIXELS: tl.constexpr, INDEX: tl.constexpr, BACKWARDS: tl.constexpr) -> tl.tensor:
-    """This program's image, and its pixels there."""
+def locate(
+    area: tl.tensor, PIXELS: tl.constexpr, INDEX: tl.constexpr, BACKWARDS: tl.constexpr, lead: tl.tensor = None
+) -> tl.tensor:
+    """The image and the first pixel of this program, or of the one that is `lead` places later."""
     runs = tl.cast((area + PIXELS - 1) // PIXELS, tl.int32)
     program = tl.num_programs(0) - 1 - tl.program_id(0) if BACKWARDS else tl.program_id(0)
-    return (program // runs).to(tl.int64), (program % runs).to(INDEX) * PIXELS + tl.arange(0, PIXELS)
+    if lead is not None:
+        program = tl.minimum(program + tl.cast(lead, tl.int32), tl.num_programs(0) - 1)
+    return (program // runs).to(tl.int64), (program % runs).to(INDEX) * PIXELS
 
 
 @kernel
@@ -62,8 +66,8 @@ def to_channels_last(
     INDEX: tl.constexpr,
 ) -> None:
     """Transposes `x`, through the layer `br2a` if there is one."""
-    image, pixel = locate(area, PIXELS, INDEX, False)
-    narrow = tl.arange(0, NARROW)
+    image, first = locate(area, PIXELS, INDEX, False)
+    pixel, narrow = first + tl.arange(0, PIXELS), tl.arange(0, NARROW)
     values = load_pixels(x, image, pixel, narrow, area, X)
     if br2a is not None:
         values = activate(linear(values, br2a, narrow), values.dtype)
@@ -112,8 +116,8 @@ def bottleneck(
     The cut between two launches lies before the 3x3 convolution, the only layer that needs other programs' pixels.
     """
     dtype: tl.constexpr = x.dtype.element_ty
-    image, pixel = locate(area, PIXELS, INDEX, BACKWARDS)
-    narrow = tl.arange(0, NARROW)
+    image, first = locate(area, PIXELS, INDEX, BACKWARDS)
+    pixel, narrow = first + tl.arange(0, PIXELS), tl.arange(0, NARROW)
     is_fetched: tl.constexpr = br1 is None and WIDE == STEP
     if is_fetched:  # now, so that the 3x3 convolution hides the wait
         skip = load_pixels(x, image, pixel, tl.arange(0, STEP), area, X)

@@ -29,5 +29,6 @@ def scatter(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
 
 @kernel
 def prefetch(pointers: tl.tensor) -> None:
-    """Bring addresses into the L2 cache. Nothing waits for the values, and only `volatile` keeps the loads."""
-    tl.load(flat(pointers, pointers), volatile=True)
+    """Start to bring addresses into the L2 cache."""
+    lines = flat(pointers, pointers)
+    tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [lines], tl.int32, is_pure=False, pack=1)

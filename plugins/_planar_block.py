@@ -5,7 +5,8 @@ Tiles are [channels, pixels] and the weights are the left operand, so a thread's
 
 from onnx2trtplug.sdk import kernel, tl
 
-from ._bottleneck import NARROW, convolve_windows, widen
+from ._bottleneck import NARROW, convolve_windows, locate, widen
+from ._gather import prefetch
 from ._int8 import ROUNDER
 from ._layers import activate, affine, dot, rounded, zero_sums
 
@@ -25,7 +26,7 @@ def load_planes(
 
 
 @kernel
-def prefetch(
+def prefetch_planes(
     maps: tl.tensor,
     first: tl.tensor,
     area: tl.tensor,
@@ -37,7 +38,7 @@ def prefetch(
     line = tl.arange(0, CHANNELS * PIXELS // 64)
     channel, pixel = line // (PIXELS // 64), first + line % (PIXELS // 64) * 64
     pointers, _ = planes(maps, tl.minimum(channel, COUNT - 1), tl.minimum(pixel, area - 1), area, COUNT)
-    tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [pointers], tl.int32, is_pure=False, pack=1)
+    prefetch(pointers)
 
 
 @kernel
@@ -170,10 +171,8 @@ def planar_block(
     RUN is 0, or the pixels in 16 bytes if they divide the area. With AHEAD, `x` waits in registers for a step.
     """
     dtype: tl.constexpr = x.dtype.element_ty
-    runs = tl.cast((area + PIXELS - 1) // PIXELS, tl.int32)
     # Backwards, it starts with what the launch before it left in the L2 cache.
-    program = tl.num_programs(0) - 1 - tl.program_id(0) if U[1] else tl.program_id(0)
-    image, first = (program // runs).to(tl.int64), (program % runs).to(INDEX) * PIXELS
+    image, first = locate(area, PIXELS, INDEX, U[1])
     x, y, source = x + image * area * X[0], y + image * area * Y[0], u + image * area * U[0]
     pixel, narrow = first + tl.arange(0, PIXELS), tl.arange(0, NARROW)
     down, across = places(first, (STEP, PIXELS), RUN, WARPS)
@@ -192,14 +191,13 @@ def planar_block(
                 row = load_row(source, first, index, area, width, U[0], PIXELS)
             if lead is not None:  # noqa: SIM102  (this one is decided when compiling)
                 if index == 0:
-                    prefetch(x, first, area, X[0], 128, PIXELS)
+                    prefetch_planes(x, first, area, X[0], 128, PIXELS)
             for tap in tl.static_range(3):
                 sums = multiply(br2b[0] + (index * 3 + tap) * NARROW, narrow, taps[tap], sums, 9 * NARROW)
         inner = activate(affine(sums, br2b, narrow, 0), dtype)
         if lead is not None:
-            later = tl.minimum(program + tl.cast(lead, tl.int32), tl.num_programs(0) - 1)
-            source = u + (later // runs).to(tl.int64) * area * U[0]
-            prefetch(source, (later % runs).to(INDEX) * PIXELS, area, U[0], NARROW, PIXELS)
+            later, its_first = locate(area, PIXELS, INDEX, False, lead)
+            prefetch_planes(u + later * area * U[0], its_first, area, U[0], NARROW, PIXELS)
 
     inner = dealt(inner, RUN)
     for start in tl.range(0, WIDE, STEP, num_stages=STAGES):
