@@ -229,6 +229,8 @@ def launch_pooling(
 
     def launch(sources: Sequence[Buffer], copies: int, walk: Walk, when: Dim) -> None:
         together = CACHE_LINE // item if copies else SECTOR // item if walk.taps > 1 else 8
+        if not copies and isinstance(channels, int):
+            together = min(together, 1 << (channels - 1).bit_length())
         lanes, share = CACHE_LINE // 16 if copies else walk.taps, together * walk.lines
         pitch = width + -width % tile_length(width, 32 // TAPS if walk.taps > 1 else 1)  # a warp keeps to one row
         staged = walk.staged and share * height * width * item <= LARGEST_STAGE
@@ -242,7 +244,8 @@ def launch_pooling(
         options: dict[str, Any] = {"when": when, "num_warps": threads // 32, "max_registers": walk.registers}
         run(pool, grid, tensors, sizes, levels, tile, walk, *arguments, **options)
 
-    packs = batch * channels * pixels * item + LAUNCH_COST * len(maps) < y.size * method.worth
+    worth = method.worth * (channels * item > 16)  # an image's few channels would leave most of a line empty
+    packs = batch * channels * pixels * item + LAUNCH_COST * len(maps) < y.size * worth
     launch(maps, 0, method.in_place, 1 - packs)
     if packs != 0:
         packed = [packed_copy(run, x, method.squares, packs) for x in maps]
