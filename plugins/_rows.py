@@ -6,7 +6,7 @@ from onnx2trtplug.sdk import Buffer, Launcher, cdiv, kernel, product, tl
 
 
 @kernel
-def divide(start: tl.tensor, lanes: tl.tensor, width: tl.tensor) -> tl.tensor:
+def divide_block(start: tl.tensor, lanes: tl.tensor, width: tl.tensor) -> tl.tensor:
     """`start + lanes` divided by `width`: the quotient, again as a scalar and small lanes, and the remainder.
 
     Only the scalar takes a 64-bit division, which is slow. The lanes are below 2**16.
@@ -53,7 +53,7 @@ def gather_rows(
 ) -> None:  # fmt: skip
     """With IDS, a block reads that many ids once, and not one for each element."""
     start, lanes = tl.program_id(0).to(tl.int64) * BLOCK, tl.arange(0, BLOCK)
-    first, rows, columns = divide(start, lanes, width)
+    first, rows, columns = divide_block(start, lanes, width)
     left = tl.cast(min(count - first, BLOCK), tl.int32)
     asked = tl.arange(0, IDS) if IDS else rows
     row, valid = wrap(tl.load(ids + first + asked, asked < left), height)

@@ -19,10 +19,10 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
-from ._rows import divide, store_block, wrap
+from ._rows import divide_block, store_block, wrap
 
 FEW = 1 << 17
-SLAB_BYTES = 32768
+SLAB_BYTES = 65536
 
 
 @kernel
@@ -36,7 +36,7 @@ def gather_elements(
     offsets = index * axis[1]
     first, rows = start, lanes
     for part in tl.static_range(len(sizes) - 1, 0, -1):
-        first, rows, columns = divide(first, rows, sizes[part])
+        first, rows, columns = divide_block(first, rows, sizes[part])
         offsets += columns.to(tl.int64) * strides[part]
     offsets += (first + rows) * strides[0]
     valid &= offsets < axis[2]  # dynamic sizes may make the index larger than the data on another axis
@@ -65,15 +65,16 @@ def gather_in_slab(
 
 
 def _slab(data: Buffer, y: Buffer, axis: int) -> tuple[int, int, int] | None:
-    """The block of `gather_in_slab`, if it fits the shapes and most of the data is read."""
+    """The block of `gather_in_slab`, if it fits the shapes and a quarter of the data is read."""
     if data.shape[1:axis] != y.shape[1:axis] or data.shape[axis + 2 :] != y.shape[axis + 2 :]:
         return None
     length, picked, inner = data.shape[axis], y.shape[axis], product(y.shape[axis + 1 :])
     if not isinstance(length, int) or not isinstance(picked, int) or not isinstance(inner, int):
         return None
     held, rows, columns = (1 << (max(size, 1) - 1).bit_length() for size in (length, picked, inner))
-    columns = min(columns, SLAB_BYTES // (held * data.dtype.itemsize))
-    if columns < min(inner, 8) or not columns or 2 * picked < length or held * columns < 2048:
+    room = SLAB_BYTES if inner == 1 or inner % 8 == 0 else SLAB_BYTES // 2  # single elements take more registers
+    columns = min(columns, room // (held * data.dtype.itemsize))
+    if columns < min(inner, 8) or not columns or 4 * picked < length or held * columns < 2048:
         return None
     return held, min(rows, 16384 // columns), columns
 

@@ -25,7 +25,7 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
-from ._rows import divide, rows_at, wrap
+from ._rows import divide_block, rows_at, wrap
 
 BLOCK_BYTES = 8192
 EVICTION = "evict_first"  # for the outputs, so that the table stays in the cache
@@ -76,7 +76,7 @@ def _pad_stream(
     if start < batch:
         tl.store(outputs[5] + position, _span(offsets, position, batch, steps)[1], position < batch)
     if start < batch * steps:
-        first, samples, step = divide(start, lanes, max(steps, 1))
+        first, samples, step = divide_block(start, lanes, max(steps, 1))
         begin, length = _span(offsets, first + samples, batch, steps)
         inside, live = position < batch * steps, step < length
         tl.store(outputs[3] + position, tl.where(live, 1.0, 0.0), inside)

@@ -18,7 +18,7 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
-from ._rows import divide
+from ._rows import divide_block
 
 
 @kernel
@@ -30,7 +30,7 @@ def grid_block(
         if axis == 0:
             index = first + rows
         else:
-            first, rows, index = divide(first, rows, sizes[axis])
+            first, rows, index = divide_block(first, rows, sizes[axis])
         if vectors is None:
             values = index.to(tl.float32) * RAMPS[1][axis] + RAMPS[0][axis]
         else:

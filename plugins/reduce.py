@@ -25,10 +25,11 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
-from ._rows import divide
+from ._rows import divide_block
 
 PROGRAMS = 1024  # enough to fill a large GPU
 MANY = 1 << 19
+SMALL_BYTES = 1 << 25
 
 
 class Block(NamedTuple):
@@ -51,7 +52,7 @@ def reduce_rows(
     """From [outer, height, width] to [outer, parts, width]. The parts take turns at LOADS blocks of ROWS rows."""
     NEUTRAL: tl.constexpr = 0.0 if SUM else float("-inf")
     start, lanes, part = tl.program_id(0).to(tl.int64) * COLUMNS, tl.arange(0, COLUMNS), tl.program_id(1)
-    first, samples, columns = divide(start, lanes, width)
+    first, samples, columns = divide_block(start, lanes, width)
     sample = first + samples
     inside = sample < outer
     lines = tl.arange(0, ROWS)[:, None]
@@ -113,14 +114,23 @@ class Reduce(Plugin):
 
 
 def _block(count: int, height: Dim, width: Dim, itemsize: int) -> Block:
-    """Each thread loads one vector at a time. A block is wide, unless that leaves few programs or short reads."""
+    """Each thread loads one vector at a time. Exchanges between warps are slow, so most blocks are one warp."""
     vector = math.gcd(known_divisor(width), 16 // itemsize)
-    height, width = (64 if isinstance(size, Size) else size for size in (height, width))
-    is_narrow = width * itemsize < 64
-    if count >= MANY and vector * itemsize == 16 and not is_narrow:
-        return Block(1, 32 * vector, max(min(height, 8), 1), warps=1)
-    least = width if is_narrow else 128 // itemsize if vector * itemsize == 16 else 128
+    is_small = isinstance(height, int) and count * height * itemsize <= SMALL_BYTES
+    height, width = (64 if isinstance(size, Size) else max(size, 1) for size in (height, width))
+    is_narrow, has_vectors = width * itemsize < 64, vector * itemsize == 16
+    if height <= 8 and count >= MANY // 8:  # small blocks could not be started fast enough
+        return Block(1, 32 * vector, height, warps=1) if has_vectors else Block(1, 512, height)
+    if has_vectors and count >= MANY and not is_narrow:
+        return Block(1, 32 * vector, 8, warps=1)
+    if height <= 32 and (count < MANY or is_narrow):
+        return Block(1, 32 * min(vector, 2), height, warps=1)
+    if has_vectors and not (is_narrow and height >= 512):
+        rows = 8 if is_small or is_narrow else 4  # half lines of the cache slow a long read from memory
+        return Block(rows, 32 * vector // rows, min(-(-height // rows), 8), warps=1)
+    if width <= 4 and height >= 1024:
+        return Block(128, 1, min(height // 128, 16))
     rows, columns = 1, 128 * vector
-    while rows < height and columns >= 2 * least and (is_narrow or count < PROGRAMS * columns):
+    while rows < height and columns >= 2 * (width if is_narrow else 128) and (is_narrow or count < PROGRAMS * columns):
         rows, columns = rows * 2, columns // 2
-    return Block(rows, columns, max(min(-(-height // rows), 64 // (vector * itemsize), 16), 1))
+    return Block(rows, columns, min(-(-height // rows), 64 // (vector * itemsize), 16))

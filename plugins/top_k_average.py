@@ -17,7 +17,7 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
-from ._rows import divide
+from ._rows import divide_block
 from ._sorting import launch_sort
 
 
@@ -28,9 +28,9 @@ def average(
 ) -> None:  # fmt: skip
     """`top` is [B, C, H, kept], sorted, and `shape` is (B, C, H). Each lane makes one element of `y`."""
     start, lanes = tl.program_id(0).to(tl.int64) * BLOCK, tl.arange(0, BLOCK)
-    first, rest, which = divide(start, lanes, K)
-    first, rest, channel = divide(first, rest, shape[1])
-    first, rest, row = divide(first, rest, shape[2])
+    first, rest, which = divide_block(start, lanes, K)
+    first, rest, channel = divide_block(first, rest, shape[1])
+    first, rest, row = divide_block(first, rest, shape[2])
     sample = first + rest
     inside = sample < shape[0]
     k = tl.load(ks + which, inside, other=0)

@@ -4,7 +4,7 @@ import torch
 
 from onnx2trtplug.sdk import Spec, Unsupported, bfloat16, float16, float32, int32, int64
 from tests.support.indexing import assert_equal, integers, kernel_and_reference, normal, tensor
-from tests.support.kernels import plugin_class
+from tests.support.kernels import compile_plugin, plugin_class
 
 GatherElements = plugin_class("GatherElementsPlugins")
 
@@ -27,6 +27,18 @@ def test_elements_are_picked(run_plugin, data_shape, index_shape, dim, dtype, in
     data, index = normal(data_shape, dtype), integers(index_shape, -length, length, index_type)
     for (y,) in kernel_and_reference(run_plugin, GatherElements(dim=dim), data, index, dynamic=dynamic):
         assert_equal(y, torch.gather(tensor(data), dim, tensor(index).long() % length))
+
+
+@pytest.mark.parametrize(("shape", "picked"), [((20, 30000), 9000), ((3, 1000, 64), 700), ((3, 1000, 67), 700)])
+def test_the_largest_slabs(run_on_gpu, shape, picked):
+    data, index = normal(shape, float16), integers((shape[0], picked, *shape[2:]), 0, shape[1])
+    np.testing.assert_array_equal(*run_on_gpu(GatherElements(dim=1), data, index), np.take_along_axis(data, index, 1))
+
+
+def test_the_largest_slab_fits_the_oldest_target():
+    data, index = normal((20, 30000), float16), integers((20, 9000), 0, 30000)
+    (kernel,) = compile_plugin(GatherElements(dim=1), data, index, targets=[75]).kernels
+    assert kernel.shared_memory == 65536
 
 
 def test_an_index_out_of_range_gives_zero(run_plugin):

@@ -26,6 +26,8 @@ def check(run, shape, dtype, dynamic):
         ((7, 5, 33), bfloat16, {0: [0, 1, 2]}),
         ((2, 9000, 3), float32, False),
         ((700, 40), float32, True),
+        ((3, 77, 40), float16, False),
+        ((5, 3, 7), float16, True),
         ((0, 4, 4), float32, True),
     ],
 )
@@ -46,7 +48,10 @@ def test_no_rows_give_the_neutral_value(run_plugin, is_sum, neutral):
 
 
 @pytest.mark.parametrize("dynamic", [False, {0: [0, 1, 2]}], ids=["static", "dynamic"])
-@pytest.mark.parametrize("shape", [(4096, 82, 24), (1, 100_003, 64), (3, 5000, 1), (2, 2, 70_001), (70, 900, 100)])
+@pytest.mark.parametrize(
+    "shape",
+    [(4096, 82, 24), (1, 100_003, 64), (3, 5000, 1), (2, 2, 70_001), (70, 900, 100), (9001, 5, 8), (64, 49, 2048)],
+)
 def test_large_sizes(run_on_gpu, shape, dynamic):
     check(run_on_gpu, shape, float16, dynamic)
 

@@ -50,6 +50,7 @@ def mesh_grid(data: Data, lengths: tuple[int, ...]) -> Case:
     usual={"shape": (4096, 82, 128), "is_sum": 0},
     large={"shape": (256, 2048, 768), "is_sum": 1},
     awkward={"shape": (Between(2, 5), Between(50_001, 90_001), Between(65, 127, step=2)), "is_sum": 0},
+    awkward_short={"shape": (Between(20_001, 90_001), Between(3, 12), Between(5, 40)), "is_sum": 1},
 )
 def reduce(data: Data, shape: tuple[int, ...], is_sum: int) -> Case:
     plugin = plugin_class("ReducePlugin")(isSum=is_sum)
