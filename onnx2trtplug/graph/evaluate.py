@@ -22,6 +22,8 @@ RunPlugin = Callable[[Node, list[np.ndarray | None]], Sequence[np.ndarray]]
 _NEWEST_IR_VERSION = 10
 """Later versions only add element types, and ONNX Runtime refuses a version that is newer than itself."""
 _WIDELY_RUN_OPSET = 22
+_LONGEST_RUN = 4096
+"""The nodes of one session. ONNX Runtime checks its inputs, which include the weights, in quadratic time."""
 
 
 class RunFailed(Unsupported):
@@ -51,8 +53,8 @@ def evaluate(
     last_read = {tensor: index for index, node in enumerate(nodes) for tensor in node.needs()}
     last_read.update(dict.fromkeys(wanted, len(nodes)))
     done = 0
-    for ours, group in groupby(nodes, _holds_plugin):
-        run = list(group)
+    for (ours, _), group in groupby(enumerate(nodes), lambda each: (_holds_plugin(each[1]), each[0] // _LONGEST_RUN)):
+        run = [node for _, node in group]
         done += len(run)
         if ours:
             for node in run:
@@ -65,8 +67,9 @@ def evaluate(
             if outputs := [tensor for tensor in made if last_read.get(tensor, -1) >= done]:
                 inputs = {tensor: read(tensor) for node in run for tensor in node.needs() if tensor not in made}
                 values.update(zip(outputs, run_onnxruntime(model, run, inputs, outputs), strict=True))
-        for tensor in [tensor for tensor in values if last_read.get(tensor, -1) < done]:
-            del values[tensor]
+        for tensor in (tensor for node in run for tensor in (*node.needs(), *node.outputs) if tensor):
+            if last_read.get(tensor, -1) < done:
+                values.pop(tensor, None)
     return [read(tensor) for tensor in wanted]
 
 
