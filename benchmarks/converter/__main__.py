@@ -69,6 +69,11 @@ def nodes(folder: Path) -> Iterator[Row]:
         yield from _rewriters(f"rewrite {count:,} nodes", model, count // inputs.NODES_PER_BLOCK)
 
 
+def bodies(folder: Path) -> Iterator[Row]:
+    model = inputs.branches(folder / "branches.onnx", 1000)
+    yield Row("rewrite 2,000 If bodies", "onnx2trtplug", ours("rewrite", model, "-o", "out.onnx"), 1000)
+
+
 def rules(folder: Path) -> Iterator[Row]:
     model = inputs.deep(folder / "deep10000.onnx", 10_000)
     for count in (5, 200):
@@ -110,13 +115,18 @@ def commands(folder: Path) -> Iterator[Row]:
         yield Row(
             model.name, "calibrate", ours("calibrate", model, "--data", folder / f"{size}.npz", "-o", "out.cache")
         )
+    deep = inputs.deep(folder / "deep10000.onnx", 10_000)
+    yield Row(
+        "10,000 nodes", "rewrite --precision fp16", ours("rewrite", deep, "-o", "out.onnx", "--precision", "fp16")
+    )
+    yield Row("10,000 nodes", "verify", ours("verify", deep))
     yield Row(
         "layernorm.onnx", "convert, kernels cached", ours("convert", models["small"], "-o", "out.engine", "--no-cache")
     )
 
 
 SECTIONS: dict[str, Callable[[Path], Iterator[Row]]] = {
-    f.__name__: f for f in (bert, nodes, rules, large, convert, commands)
+    f.__name__: f for f in (bert, nodes, bodies, rules, large, convert, commands)
 }
 
 

@@ -83,6 +83,22 @@ def deep(path: Path, nodes: int, width: int = 16) -> None:
 
 
 @_made_once
+def branches(path: Path, count: int) -> None:
+    """A chain of If nodes, each with a LayerNorm in one branch and a Relu in the other."""
+    step = """x{next} = If(flag) <
+        then_branch = normalize{at} () => (float[4, 16] y{at}) {{
+            mean{at} = ReduceMean<axes=[-1]>(x{at})  delta{at} = Sub(x{at}, mean{at})
+            square{at} = Mul(delta{at}, delta{at})  variance{at} = ReduceMean<axes=[-1]>(square{at})
+            padded{at} = Add(variance{at}, epsilon)  std{at} = Sqrt(padded{at})  y{at} = Div(delta{at}, std{at})
+        }},
+        else_branch = clip{at} () => (float[4, 16] z{at}) {{ z{at} = Relu(x{at}) }}>
+    """
+    header = f"branches (float[4, 16] x0, bool flag) => (float[4, 16] x{count}) <float epsilon = {{1e-5}}>"
+    steps = "".join(step.format(at=at, next=at + 1) for at in range(count))
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 14]> {header} {{ {steps} }}'), path)
+
+
+@_made_once
 def many_rules(path: Path, count: int) -> None:
     """Rules that start at common operators, use only operators that the deep model has, and never match it."""
     ops = ["Add", "Mul", "Div", "Sub"]
