@@ -80,8 +80,8 @@ def _ways(run: Launcher, bits: int, rows: Dim) -> list[tuple[Dim, tuple[int, int
     first = [(minimum(little, 1 << SMALL_TILE_BITS), (SMALL_TILE_BITS, 3)), (RANKED // rows, None)]
     if bits == 64:
         return [*first, (minimum(little, 2048), (11, 4)), (2048 + 2048 * are_many, (12, 5))]
-    has_room = run.shared_memory > 1 << 16
-    return [*first, (minimum(2 * little, 4096), (12, 4)), (8192, (13, 5)), (8192 + 8192 * has_room * are_many, (14, 5))]
+    largest = [(8192 + 8192 * are_many, (14, 5))] if run.shared_memory > 1 << 16 else []
+    return [*first, (minimum(2 * little, 4096), (12, 4)), (8192, (13, 5)), *largest]
 
 
 def _padded(length: Dim) -> Dim:

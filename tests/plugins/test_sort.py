@@ -102,6 +102,11 @@ def test_the_tiles_for_large_tensors(run_plugin, limits, shape, dtype):
     check(run_plugin, shape, dtype)
 
 
+def test_the_tiles_fit_the_oldest_target():
+    kernels = compile_plugin(Sort(), normal((70, 9000), float16), dynamic={0: [1]}, targets=[75]).kernels
+    assert 32768 < max(each.shared_memory for each in kernels) <= 65536
+
+
 @cache
 def dynamic_launches(dtype, target):
     return record(Sort(), [Spec(dtype, (Size.named("rows"), Size.named("length")))], [target])
