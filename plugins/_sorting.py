@@ -50,15 +50,21 @@ def launch_sort(
     if levels <= SMALL_TILE_BITS:
         tiles(SMALL_TILE_BITS, min(levels, 4), 1)
         return
+    ways = _ways(run, bits, maximum(rows, 1))
     served: Dim = 0
-    for longest, tiling in _ways(run, bits, maximum(rows, 1)):
+    for most, limit, tiling in ways:
+        if isinstance(length, int) and length > most:
+            continue
+        longest = minimum(most, limit)
         when = minimum(length > served, length <= longest)
         if tiling is None:
             launch_ranks(run, *task, int(descending), when, rows * when)
         else:
             tiles(min(levels, tiling[0]), tiling[1], when)
+        if (length <= longest) == 1:  # whatever the dynamic sizes are, so that nothing more is compiled
+            return
         served = maximum(served, longest)
-    room = (length > served) * maximum(minimum(rows, MANY_ROWS), rows * (length > _ways(run, bits, MANY_ROWS)[-1][0]))
+    room = (length > served) * maximum(minimum(rows, MANY_ROWS), rows * (length > ways[-1][0]))
     runs = launch_buckets(run, *task, int(descending), length > served, room)
     for turn, level in enumerate(range(SEGMENT.bit_length() - 1, 31)):
         run(
@@ -70,18 +76,18 @@ def launch_sort(
         )
 
 
-def _ways(run: Launcher, bits: int, rows: Dim) -> list[tuple[Dim, tuple[int, int] | None]]:
-    """The longest rows that each way takes, and the bits of its tile and window, or None for counting.
+def _ways(run: Launcher, bits: int, rows: Dim) -> list[tuple[int, Dim, tuple[int, int] | None]]:
+    """Each way's longest row, a limit on that for this many rows, and its tile's and window's bits or None to count.
 
     The first way that takes the rows is used. Large tiles and windows do the least work, but small ones spread a little
     work over the whole GPU.
     """
-    little, are_many = LITTLE // rows, rows >= MANY_ROWS
-    first = [(minimum(little, 1 << SMALL_TILE_BITS), (SMALL_TILE_BITS, 3)), (RANKED // rows, None)]
+    little, if_many = LITTLE // rows, LONGEST * (rows >= MANY_ROWS)
+    first = [(1 << SMALL_TILE_BITS, little, (SMALL_TILE_BITS, 3)), (RANKED, RANKED // rows, None)]
     if bits == 64:
-        return [*first, (minimum(little, 2048), (11, 4)), (2048 + 2048 * are_many, (12, 5))]
-    largest = [(8192 + 8192 * are_many, (14, 5))] if run.shared_memory > 1 << 16 else []
-    return [*first, (minimum(2 * little, 4096), (12, 4)), (8192, (13, 5)), *largest]
+        return [*first, (2048, little, (11, 4)), (2048, LONGEST, (12, 5)), (4096, if_many, (12, 5))]
+    largest = [(16384, if_many, (14, 5))] if run.shared_memory > 1 << 16 else []
+    return [*first, (4096, 2 * little, (12, 4)), (8192, LONGEST, (13, 5)), *largest]
 
 
 def _padded(length: Dim) -> Dim:

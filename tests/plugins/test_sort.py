@@ -107,6 +107,12 @@ def test_the_tiles_fit_the_oldest_target():
     assert 32768 < max(each.shared_memory for each in kernels) <= 65536
 
 
+@pytest.mark.parametrize(("length", "dtype"), [(2000, float32), (8192, float16)])
+def test_no_buckets_are_compiled_for_a_static_length_that_a_tile_always_takes(length, dtype):
+    launches = record(Sort(), [Spec(dtype, (Size.named("rows"), length))], [90]).run.launches
+    assert {each.kernel.function.__name__ for each in launches} == {"rank_in_runs", "rank_across_runs", "sort_tiles"}
+
+
 @cache
 def dynamic_launches(dtype, target):
     return record(Sort(), [Spec(dtype, (Size.named("rows"), Size.named("length")))], [target])
