@@ -15,8 +15,8 @@ ROUNDER = 1.5 * 2**23
 
 
 @kernel
-def load_real(pointers: tl.tensor, mask: tl.tensor, STEP: tl.constexpr, EVICTION: tl.constexpr = "") -> tl.tensor:
-    values = tl.load(pointers, mask, eviction_policy=EVICTION).to(tl.float32)
+def load_real(pointers: tl.tensor, mask: tl.tensor, STEP: tl.constexpr, EVICT: tl.constexpr = False) -> tl.tensor:
+    values = tl.load(pointers, mask, eviction_policy="evict_first" if EVICT else "").to(tl.float32)
     if STEP is not None:
         values *= STEP
     return values
@@ -24,12 +24,12 @@ def load_real(pointers: tl.tensor, mask: tl.tensor, STEP: tl.constexpr, EVICTION
 
 @kernel
 def store_real(
-    pointers: tl.tensor, values: tl.tensor, mask: tl.tensor, STEP: tl.constexpr, EVICTION: tl.constexpr = ""
+    pointers: tl.tensor, values: tl.tensor, mask: tl.tensor, STEP: tl.constexpr, EVICT: tl.constexpr = False
 ) -> None:
     if STEP is not None:
         steps = tl.minimum(tl.maximum(values * (1 / STEP), -128.0), 127.0)
         values = (steps + ROUNDER).to(tl.int32, bitcast=True)
-    tl.store(pointers, values.to(pointers.dtype.element_ty), mask, eviction_policy=EVICTION)
+    tl.store(pointers, values.to(pointers.dtype.element_ty), mask, eviction_policy="evict_first" if EVICT else "")
 
 
 def expect_real(tensor: Spec, name: str, step: float | None) -> None:

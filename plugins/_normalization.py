@@ -59,15 +59,15 @@ def load_tile(
     inside: tl.tensor,
     STEPS: tl.constexpr,
     VECTOR: tl.constexpr,
-    EVICTION: tl.constexpr = "",
+    EVICT: tl.constexpr = False,
 ) -> tuple:
     """x + bias + residual, the scale and the shift. Triton favours the layout of the last load, so x comes late."""
     scale = load_weight(tensors[1], column, inside, VECTOR, 1.0)
     shift = load_weight(tensors[2], column, inside, VECTOR, -0.0)
     bias = load_weight(tensors[3], column, inside, VECTOR, -0.0)
-    values = load_real(tensors[0] + offset, exists & inside, STEPS[0], EVICTION) + bias
+    values = load_real(tensors[0] + offset, exists & inside, STEPS[0], EVICT) + bias
     if tensors[4] is not None:
-        values += load_real(tensors[4] + offset, exists & inside, STEPS[1], EVICTION)
+        values += load_real(tensors[4] + offset, exists & inside, STEPS[1], EVICT)
     return values, scale, shift
 
 
@@ -179,14 +179,13 @@ def normalize_streamed(
     if APPLY:
         factor = tl.rsqrt(spread / length + EPSILON)
         # Backwards, to begin with what is still in the cache. What is done with must not push out the rest.
-        DONE: tl.constexpr = "evict_first"
         for block in range(blocks):
             at = first + (blocks - 1 - block).to(tl.int64) * BLOCK
             offset, inside = locate_block(start, stride, length, at, BLOCK)
-            values, scale, shift = load_tile(tensors, offset, exists, at + lane, inside, STEPS, VECTOR, DONE)
+            values, scale, shift = load_tile(tensors, offset, exists, at + lane, inside, STEPS, VECTOR, True)
             if tensors[6] is not None:
-                store_real(tensors[6] + offset, values, exists & inside, None, DONE)
-            store_real(tensors[5] + offset, (values - mean) * factor * scale + shift, exists & inside, STEPS[2], DONE)
+                store_real(tensors[6] + offset, values, exists & inside, None, True)
+            store_real(tensors[5] + offset, (values - mean) * factor * scale + shift, exists & inside, STEPS[2], True)
     else:
         tl.store(stored + 2 * tl.program_id(1), mean)
         tl.store(stored + 2 * tl.program_id(1) + 1, spread)
