@@ -76,7 +76,7 @@ def _slab(data: Buffer, y: Buffer, axis: int) -> tuple[int, int, int] | None:
     columns = min(columns, room // (held * data.dtype.itemsize))
     if columns < min(inner, 8) or not columns or 4 * picked < length or held * columns < 2048:
         return None
-    return held, min(rows, 16384 // columns), columns
+    return held, min(rows, room // 4 // columns), columns
 
 
 def launch_gather_elements(run: Launcher, data: Buffer, index: Buffer, y: Buffer, axis: int) -> None:
