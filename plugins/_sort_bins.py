@@ -163,7 +163,10 @@ def _mark_mixed(
     counters: tl.tensor, keys: tl.tensor, groups: tuple, count: tl.tensor, frame: tuple, TYPE: tl.constexpr,
     DESCENDING: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Set the upper half of the counters of bins with several keys. The others can be spread by columns."""
+    """Set the upper half of the counters of bins with several keys. The others can be spread by columns.
+
+    A bin's words race to store their key, which compute-sanitizer's racecheck reports. Any of them may win.
+    """
     for turn in tl.static_range(2):
         for number in tl.static_range(len(groups)):
             if count > number * GROUP:
