@@ -73,7 +73,7 @@ def _slab(data: Buffer, y: Buffer, axis: int) -> tuple[int, int, int] | None:
         return None
     held, rows, columns = (1 << (max(size, 1) - 1).bit_length() for size in (length, picked, inner))
     room = SLAB_BYTES if inner == 1 or inner % 8 == 0 else SLAB_BYTES // 2  # single elements take more registers
-    columns = min(columns, room // (held * data.dtype.itemsize))
+    columns = min(columns, room // (held * data.dtype.itemsize), room // 4)
     if columns < min(inner, 8) or not columns or 4 * picked < length or held * columns < 2048:
         return None
     return held, min(rows, room // 4 // columns), columns

@@ -35,6 +35,12 @@ def test_the_largest_slabs(run_on_gpu, shape, picked):
     np.testing.assert_array_equal(*run_on_gpu(GatherElements(dim=1), data, index), np.take_along_axis(data, index, 1))
 
 
+@pytest.mark.parametrize("width", [40000, 40001])
+def test_an_axis_of_one_element_with_long_rows(run_plugin, width):
+    data, index = normal((1, width), float16), integers((4, width), -1, 1)
+    np.testing.assert_array_equal(*run_plugin(GatherElements(dim=0), data, index), data.repeat(4, 0))
+
+
 def test_the_largest_slab_fits_the_oldest_target():
     data, index = normal((20, 30000), float16), integers((20, 9000), 0, 30000)
     (kernel,) = compile_plugin(GatherElements(dim=1), data, index, targets=[75]).kernels
