@@ -60,6 +60,7 @@ COSTS_32_BITS = {
 PROCESSORS = {80: 108, 90: 132, 100: 148, 103: 148}
 """The multiprocessors of the best-known GPU of an architecture; the others vary around 80."""
 NEVER = 10**15
+LAST_RESORT = 10**12
 ROW_COUNTS = [16, 32, 64, *range(128, 4097, 128), *range(4608, 8193, 512), 12288, 16384, 32768, 65536]
 """What a dynamic number of rows is planned for."""
 
@@ -89,7 +90,7 @@ def estimates(run: Launcher, dtype: np.dtype, rows: Dim, n: int, k: int) -> dict
             waves += int(dtype == float32)  # these tiles reach their rate only with several on each multiprocessor
             time = waves * round(k / splits * cost.depth + cost.tile) + cost.launch
             if tile.copied:
-                time += (rows < tile.rows if n >= tile.columns else 1) * NEVER
+                time += (rows < tile.rows if n >= tile.columns else 1) * LAST_RESORT
             if splits > 1:
                 time += 900 + splits * rows * n // 250 + (rows > most_split_rows(splits, n)) * NEVER
             times[fitted(run, tile._replace(splits=splits), k, dtype.itemsize)] = time
