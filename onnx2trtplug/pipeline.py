@@ -47,7 +47,9 @@ def _transform(job: Job, definitions: Definitions) -> tuple[graph.Model, list[Re
     binding = bind_cache(model, options)
 
     _log.info("Matching %d rules", len(definitions.rules))
-    rewritten = rewrite_graph(model, definitions.rules, definitions.registry, check=options.verify)
+    rewritten = rewrite_graph(
+        model, definitions.rules, definitions.registry, options.verify, job.before_each_replacement
+    )
     job.add_inputs("parameter", definitions.named_files(model))
     record_matches(report, rewritten, options.expected_matches())
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .. import __version__
 from ..building.backends import FULL, RTX, local_backend
@@ -24,6 +25,9 @@ from .cache import Entry
 from .inputs import Inputs
 from .publishing import publish
 
+if TYPE_CHECKING:
+    from ..rewriting.finding import Match
+
 _log = logging.getLogger(__name__)
 _DEPENDENCIES = ("numpy", "onnx", "onnxruntime", "triton", RTX)
 
@@ -35,6 +39,7 @@ class Job:
         self.report = Report(model=str(model))
         self.outputs = Outputs()
         self.inputs: Inputs
+        self.before_each_replacement: Callable[[Match], None] = lambda match: None
 
     def run(self) -> Report:
         start, failure = time.perf_counter(), None

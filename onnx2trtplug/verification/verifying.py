@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -46,8 +46,10 @@ def verify_model(
         # What is compared is the file that `rewrite` writes, read back.
         written = Path(folder, "converted.onnx")
         quiet = replace(options, verify=False, report=None, summary=None)
-        report = Job(path, written, quiet, build=False).run()
-        verifier = _Verifier(path, written, load_definitions(quiet), inputs, tolerance)
+        job, fed = Job(path, written, quiet, build=False), set[str]()
+        job.before_each_replacement = lambda match: fed.update(_feed_names(match))
+        report = job.run()
+        verifier = _Verifier(path, written, fed, load_definitions(quiet), inputs, tolerance)
         levels = [verifier.level("reference", run_reference)]
         if interpret:
             levels.append(verifier.level("interpreter", run_interpreted))
@@ -62,8 +64,15 @@ def verify_model(
 
 class _Verifier:
     def __init__(
-        self, path: Path, written: Path, definitions: Definitions, inputs: Path | None, tolerance: float | None
+        self,
+        path: Path,
+        written: Path,
+        fed: set[str],
+        definitions: Definitions,
+        inputs: Path | None,
+        tolerance: float | None,
     ) -> None:
+        """`fed` names the tensors that the replacements read."""
         self.path = path
         self.definitions = definitions
         self.original = original = self._load(path)
@@ -75,8 +84,7 @@ class _Verifier:
         self.tolerance = max([END_TO_END_FULL_PRECISION, *by_type]) if tolerance is None else tolerance
 
         _log.info("Running the original model")
-        names = set(self.output_names)
-        self._for_each_match(lambda match: names.update(_feed_names(match)))
+        names = fed.union(self.output_names)
         self.order = {t.name: node.within(original.graph).level for node in original.nodes() for t in node.outputs if t}
         made = [tensor for node in original.graph.nodes for tensor in node.outputs if tensor]
         wanted = list(
@@ -98,7 +106,10 @@ class _Verifier:
     def level(self, name: str, run_plugin: RunPlugin) -> Level:
         _log.info("Comparing at the %s level", name)
         level = Level(name)
-        self._for_each_match(lambda match: self._compare_replacement(level, match, run_plugin))
+        model = self.definitions.load_model(self.path)
+        apply_shape_options(model, self.definitions.options)
+        visit = partial(self._compare_replacement, level, run_plugin)
+        rewrite_graph(model, self.definitions.rules, self.definitions.registry, check=False, before_each=visit)
         level.differences.sort(key=lambda difference: self.order.get(difference.tensor, 0))
         try:
             outputs = self.converted.graph.outputs
@@ -129,16 +140,11 @@ class _Verifier:
         rewrite_graph(model, [], self.definitions.registry, check=False)
         return model
 
-    def _for_each_match(self, visit: Callable[[Match], None]) -> None:
-        model = self.definitions.load_model(self.path)
-        apply_shape_options(model, self.definitions.options)
-        rewrite_graph(model, self.definitions.rules, self.definitions.registry, check=False, before_each=visit)
-
     def _run(self, model: Model, wanted: list[Tensor], run_plugin: RunPlugin, arrays: Arrays) -> list[np.ndarray]:
         feeds = {t: arrays[t.name].astype(t.dtype, copy=False) for t in model.graph.inputs if t.name in arrays}
         return evaluate(model, model.graph.sorted_nodes(), feeds, wanted, run_plugin)
 
-    def _compare_replacement(self, level: Level, match: Match, run_plugin: RunPlugin) -> None:
+    def _compare_replacement(self, level: Level, run_plugin: RunPlugin, match: Match) -> None:
         """On the values that it meets in the original model; where those are not to be had, on generated ones."""
         rule, node = match.variant.rule.name, match.anchor.label
         try:
