@@ -229,8 +229,8 @@ def launch_pooling(
 
     def launch(sources: Sequence[Buffer], copies: int, walk: Walk, when: Dim) -> None:
         together = CACHE_LINE // item if copies else SECTOR // item if walk.taps > 1 else 8
-        if not copies and isinstance(channels, int):
-            together = min(together, 1 << (channels - 1).bit_length())
+        if not copies:
+            together = tile_length(channels, together)
         lanes, share = CACHE_LINE // 16 if copies else walk.taps, together * walk.lines
         pitch = width + -width % tile_length(width, 32 // TAPS if walk.taps > 1 else 1)  # a warp keeps to one row
         staged = walk.staged and share * height * width * item <= LARGEST_STAGE

@@ -10,7 +10,6 @@ from onnx2trtplug.sdk import (
     Field,
     Launcher,
     Plugin,
-    Size,
     Spec,
     cdiv,
     kernel,
@@ -18,6 +17,8 @@ from onnx2trtplug.sdk import (
     require,
     tl,
 )
+
+from ._shapes import tile_length
 
 INPUTS_PER_LAUNCH = 16  # each adds code and parameters to the kernel
 TILE_BYTES = 4096
@@ -74,7 +75,7 @@ class FlattenConcat(Plugin):
         parts = [part for part in zip(inputs, widths, accumulate(widths, initial=0), strict=False) if part[1] != 0]
         for start in range(0, len(parts), INPUTS_PER_LAUNCH):
             sources, spans, offsets = zip(*parts[start : start + INPUTS_PER_LAUNCH], strict=True)
-            columns = [tile if isinstance(span, Size) else min(tile, 1 << (span - 1).bit_length()) for span in spans]
+            columns = [tile_length(span, tile) for span in spans]
             tiles = [cdiv(samples, tile // step) * cdiv(span, step) for span, step in zip(spans, columns, strict=True)]
             firsts = tuple(accumulate(tiles, initial=0))
             run(join, firsts[-1], sources, y, samples, y.shape[self.axis], spans, offsets, firsts, tuple(columns), tile)

@@ -26,6 +26,7 @@ from onnx2trtplug.sdk import (
 )
 
 from ._rows import divide_block, rows_at, wrap
+from ._shapes import tile_length
 
 BLOCK_BYTES = 8192
 EVICTION = "evict_first"  # for the outputs, so that the table stays in the cache
@@ -161,7 +162,7 @@ class LodPreGru(Plugin):
             )
             for stream in STREAMS
         )
-        columns = min(1 << (max(static(table.shape[1], "the width of the table"), 1) - 1).bit_length(), 512)
+        columns = tile_length(static(table.shape[1], "the width of the table"), 512)
         rows = BLOCK_BYTES // table.dtype.itemsize // columns
         longest = reduce(maximum, [1, *(stream[2] for stream in streams)])
         grid = (cdiv(batch * longest, rows), len(STREAMS))
