@@ -13,11 +13,13 @@ from onnx2trtplug.sdk import (
     Spec,
     cdiv,
     kernel,
+    known_divisor,
     product,
     require,
     tl,
 )
 
+from ._division import divide, divisor_of
 from ._shapes import tile_length
 
 INPUTS_PER_LAUNCH = 16  # each adds code and parameters to the kernel
@@ -26,26 +28,22 @@ TILE_BYTES = 4096
 
 @kernel
 def join(
-    sources: tuple,
-    y: tl.tensor,
-    samples: tl.tensor,
-    pitch: tl.tensor,
-    widths: tuple,
-    offsets: tuple,
-    first_tiles: tuple,
-    COLUMNS: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
-    program = tl.program_id(0)
-    for source in tl.static_range(len(sources)):
-        if (program >= first_tiles[source]) & (program < first_tiles[source + 1]):
-            tile = (program - first_tiles[source]).to(tl.int32)
-            across = tl.cast((widths[source] + COLUMNS[source] - 1) // COLUMNS[source], tl.int32)
-            row = (tile // across).to(tl.int64) * (TILE // COLUMNS[source]) + tl.arange(0, TILE // COLUMNS[source])
-            column = (tile % across).to(tl.int64) * COLUMNS[source] + tl.arange(0, COLUMNS[source])
-            mask = (row[:, None] < samples) & (column[None, :] < widths[source])
-            values = tl.load(sources[source] + row[:, None] * widths[source] + column[None, :], mask)
-            tl.store(y + offsets[source] + row[:, None] * pitch + column[None, :], values, mask)
+    parts: tuple, y: tl.tensor, samples: tl.tensor, pitch: tl.tensor, across: tuple,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    """A program copies a tile of one input. A part is an input's first tile, buffer, width, and offset in `y`."""
+    down, tile = divide(tl.program_id(0).to(tl.uint32), across)
+    first, x, width, offset = parts[0]
+    width, offset = tl.cast(width, tl.int64), tl.cast(offset, tl.int64)
+    for each in tl.static_range(1, len(parts)):
+        part = parts[each]
+        later = tile >= part[0]
+        first, x = tl.where(later, part[0], first), tl.where(later, part[1], x)
+        width, offset = tl.where(later, part[2], width), tl.where(later, part[3], offset)
+    row = down.to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = (tile - first).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    mask = (row < samples) & (column < width)
+    tl.store(y + offset + row * pitch + column, tl.load(x + row * width + column, mask), mask)
 
 
 class FlattenConcat(Plugin):
@@ -72,13 +70,15 @@ class FlattenConcat(Plugin):
         (y,) = run.outputs
         samples, tile = y.shape[0], TILE_BYTES // y.dtype.itemsize
         widths = [product(x.shape[1:]) for x in inputs]
-        parts = [part for part in zip(inputs, widths, accumulate(widths, initial=0), strict=False) if part[1] != 0]
-        for start in range(0, len(parts), INPUTS_PER_LAUNCH):
-            sources, spans, offsets = zip(*parts[start : start + INPUTS_PER_LAUNCH], strict=True)
-            columns = [tile_length(span, tile) for span in spans]
-            tiles = [cdiv(samples, tile // step) * cdiv(span, step) for span, step in zip(spans, columns, strict=True)]
-            firsts = tuple(accumulate(tiles, initial=0))
-            run(join, firsts[-1], sources, y, samples, y.shape[self.axis], spans, offsets, firsts, tuple(columns), tile)
+        has_vectors = all(known_divisor(width) * y.dtype.itemsize % 16 == 0 for width in widths)
+        filled = [part for part in zip(inputs, widths, accumulate(widths, initial=0), strict=False) if part[1] != 0]
+        for start in range(0, len(filled), INPUTS_PER_LAUNCH):
+            sources, spans, offsets = zip(*filled[start : start + INPUTS_PER_LAUNCH], strict=True)
+            columns = tile_length(cdiv(sum(spans), len(spans)), tile)
+            *firsts, across = accumulate((cdiv(span, columns) for span in spans), initial=0)
+            parts, rows = tuple(zip(firsts, sources, spans, offsets, strict=True)), tile // columns
+            arguments = (parts, y, samples, y.shape[self.axis], divisor_of(across), rows, columns)
+            run(join, cdiv(samples, rows) * across, *arguments, num_warps=4 if has_vectors else 8)
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
         joined = np.concatenate([x.reshape(len(x), np.prod(x.shape[1:], dtype=int)) for x in inputs], axis=1)

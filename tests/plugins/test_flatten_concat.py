@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from onnx2trtplug.lowering import lower_plugin
 from onnx2trtplug.sdk import Spec, Unsupported, float16, float32
 from tests.support.kernels import compile_plugin, plugin_class
 
@@ -24,6 +25,9 @@ def joined(inputs):
         ([(3, 12, 19, 19), (3, 0, 5, 5), (3, 24, 10, 10), (3, 1, 1, 1)], float16, True),
         ([(2, 3, 5, 7), (2, 4, 9)], float32, {0: [0, 2, 3], 1: [0, 2]}),
         ([(40, width) for width in range(1, 20)], float32, False),
+        ([(70, 8), (70, 2056), (70, 24), (70, 1024)], float16, True),
+        ([(5, 6), (5, 1030), (5, 2)], float32, False),
+        ([(3, 8, 5), (3, 4, 0), (3, 4, 300), (3, 8, 0)], float16, {at: [0, 2] for at in range(4)}),
         ([(0, 2, 2), (0, 3)], float32, True),
     ],
 )
@@ -46,6 +50,17 @@ def test_inputs_must_share_their_batch():
 
 def test_kernel_compiles():
     assert compile_plugin(FlattenConcat(), *draw([(2, 3, 5), (2, 4)]), dynamic={0: [0, 2], 1: [0]})
+
+
+def test_a_static_width_may_pass_32_bits():
+    assert lower_plugin(FlattenConcat(), [Spec(float16, (1, width)) for width in (8, 16, 2**33, 8)], [90]).kernels
+
+
+@pytest.mark.slow
+def test_a_sample_of_more_than_two_billion_elements(run_on_gpu):
+    inputs = [np.resize(np.arange(1999, dtype=float16), (1, width)) for width in (8, 2**31 + 8, 24)]
+    (y,) = run_on_gpu(FlattenConcat(), *inputs)
+    assert np.array_equal(y.view(np.uint16), joined(inputs).view(np.uint16))
 
 
 @pytest.mark.slow
