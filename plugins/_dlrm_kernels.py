@@ -71,6 +71,46 @@ def read(rows: tl.tensor, present: tl.tensor, column: tl.tensor, WIDTH: tl.const
 
 
 @kernel
+def open_bags(ids: Any, offsets: Any, weights: Any, row: tl.tensor, sample: tl.tensor, live: tl.tensor) -> Any:
+    """The bounds of each row's bag, the view of its ids, and that of its weights if it has any."""
+    members = open_view(ids, row, sample, live)
+    bounds = tl.zeros_like(members[2]), members[2]
+    if offsets is not None:
+        bounds = bag_bounds(offsets, row, sample, live, members[2])
+    if weights is None:
+        return bounds, members
+    else:  # noqa: RET505 (Triton compiles what follows a return)
+        return bounds, members, open_view(weights, row, sample, live)
+
+
+@kernel
+def pool(
+    total: tl.tensor, tables: Any, placement: Any, row: tl.tensor, bags: Any, column: tl.tensor, skip: tl.tensor,
+    MEANS: tl.constexpr, WIDTH: tl.constexpr, STEP: tl.constexpr, TOGETHER: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Add every STEP-th member of each bag from `skip` on, and scale for a mean.
+
+    A member can be read only when its id has come, so this waits for TOGETHER of them at once.
+    """
+    begin, end = bags[0]
+    first_id, id_step, _ = bags[1]
+    for turn in range(0, tl.max(end - begin), STEP * TOGETHER):
+        members: Any = ()
+        for ahead in tl.static_range(TOGETHER):
+            item = begin + skip + turn + ahead * STEP
+            members += (locate(tables, placement, row, first_id + item * id_step, item < end, WIDTH),)
+        for ahead in tl.static_range(TOGETHER):
+            item = begin + skip + turn + ahead * STEP
+            term = read(members[ahead][0], members[ahead][1], column, WIDTH).to(tl.float32)
+            if len(bags) == 3:
+                first_weight, weight_step, weighted = bags[2]
+                weight = tl.load(first_weight + item * weight_step, (item < end) & (item < weighted), 1)
+                term *= weight.to(tl.float32)[:, None]
+            total += term
+    return total * (1 / tl.where(by_row(MEANS, row) != 0, tl.maximum(end - begin, 1), 1).to(tl.float32))[:, None]
+
+
+@kernel
 def write(output: Any, sample: tl.tensor, position: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     """`output` is a pointer, the length of a sample, the number of samples, their interleaving, and the INT8 scale."""
     if output[4] is not None:
@@ -156,8 +196,6 @@ def interact(
 
     A row is either `given` as a vector, or looked up in `tables`. MEANS is None unless there are bags to pool.
     """
-    # A bag's member can be read only when its id has come. A tile of one row has the registers to wait for several.
-    TOGETHER: tl.constexpr = 8 if ROWS == 1 else 1
     lane = tl.arange(0, SAMPLES * ROWS)
     row = FIRST + lane % ROWS
     sample = tl.program_id(0).to(tl.int64) * SAMPLES + lane // ROWS
@@ -165,15 +203,11 @@ def interact(
     vector, _, length = open_view(given, row, sample, live, WIDTH)
     is_given = length > 0
     if tables is not None:
-        first_id, id_step, end = open_view(ids, row, sample, live)
         if MEANS is None:
-            entry, found = locate(tables, placement, row, first_id, end > 0, WIDTH)
+            first_id, _, items = open_view(ids, row, sample, live)
+            entry, found = locate(tables, placement, row, first_id, items > 0, WIDTH)
         else:
-            begin = tl.zeros_like(end)
-            if offsets is not None:
-                begin, end = bag_bounds(offsets, row, sample, live, end)
-            if weights is not None:
-                first_weight, weight_step, weighted = open_view(weights, row, sample, live)
+            bags = open_bags(ids, offsets, weights, row, sample, live)
 
     products = tl.zeros((SAMPLES, ROWS, ROWS), tl.int32 if tl.int8 == TYPE else tl.float32)
     for start in range(0, WIDTH, COLUMNS):
@@ -182,19 +216,7 @@ def interact(
             stack = read(vector, is_given, column, WIDTH)
         elif MEANS is not None:
             stack = read(vector, is_given, column, WIDTH).to(tl.float32)
-            for turn in range(0, tl.max(end - begin), TOGETHER):
-                members: Any = ()
-                for ahead in tl.static_range(TOGETHER):
-                    item = begin + turn + ahead
-                    members += (locate(tables, placement, row, first_id + item * id_step, item < end, WIDTH),)
-                for ahead in tl.static_range(TOGETHER):
-                    item = begin + turn + ahead
-                    term = read(members[ahead][0], members[ahead][1], column, WIDTH).to(tl.float32)
-                    if weights is not None:
-                        weight = tl.load(first_weight + item * weight_step, (item < end) & (item < weighted), 1)
-                        term *= weight.to(tl.float32)[:, None]
-                    stack += term
-            stack *= (1 / tl.where(by_row(MEANS, row) != 0, tl.maximum(end - begin, 1), 1).to(tl.float32))[:, None]
+            stack = pool(stack, tables, placement, row, bags, column, 0, MEANS, WIDTH, 1, 1)
         elif vector.dtype == entry.dtype:
             stack = read(tl.where(is_given, vector, entry), is_given | found, column, WIDTH)
         else:

@@ -90,7 +90,7 @@ def launch_interaction(
     }
     copy = (dense, layout.input_scale, layout.dense_at, layout.padding_at, tile.columns)
     for first in range(0, count, tile.rows):
-        fetched = _fetching(rows[first : first + tile.rows], first, tables, dense, pooled)
+        fetched = fetching(rows[first : first + tile.rows], first, tables, dense, pooled)
         settings: dict[str, Any] = {
             "dense": (None,) if first else copy,
             "placement": placement,
@@ -102,32 +102,7 @@ def launch_interaction(
         run(interact_staged, written * cdiv(count, tile.rows) * cdiv(count, tile.rows), **shared)
 
 
-def launch_pooling(run: Launcher, row: Row, table: Buffer, width: int, tile: Tile | None) -> None:
-    """Pool one table's bags into the output, by staging a stack of one vector there."""
-    columns = tile_length(width, 128)
-    samples, _, columns, warps = tile or Tile(max(128 // max(columns, 8), 2), 1, columns, 1)
-    absent: dict[str, Any] = dict.fromkeys(("output", "placement", "scales", "PRECISION"))
-    settings = _fetching([row], 0, {0: Stored(table, 0, table.shape[0])}, table, pooled=True) | absent
-    settings |= {
-        "dense": (None,),
-        "staged": run.outputs[0],
-        "samples": row.samples,
-        "TRIANGLE": (0, 1, 0, 0),
-        "TYPE": table.dtype,
-    }
-    run(
-        interact,
-        cdiv(row.samples, samples),
-        WIDTH=width,
-        SAMPLES=samples,
-        ROWS=1,
-        COLUMNS=columns,
-        num_warps=warps,
-        **settings,
-    )
-
-
-def _fetching(rows: Sequence[Row], first: int, tables: dict[int, Stored], like: Buffer, pooled: bool) -> dict[str, Any]:
+def fetching(rows: Sequence[Row], first: int, tables: dict[int, Stored], like: Buffer, pooled: bool) -> dict[str, Any]:
     """The kernel's arguments that say where `rows` come from. Given vectors have the type of `like`."""
     used = [None if row.table is None else tables[row.table] for row in rows]
     ids = _view_runs((row.ids for row in rows), first)

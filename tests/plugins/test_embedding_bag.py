@@ -13,20 +13,26 @@ TOLERANCE = {float32: 1e-5, float16: 2e-3, bfloat16: 2e-2}
 
 
 @pytest.mark.parametrize(
+    ("bags", "members"), [(1031, 3), (9, 11), (5, 50), (4, 300)], ids=["many", "few", "long", "very long"]
+)
+@pytest.mark.parametrize(
     ("mode", "form", "width", "dtype"),
     [
         ("sum", "weights", 130, float32),
         ("mean", "offsets", 16, float16),
         ("mean", "last offset", 1, float32),
+        ("sum", "offsets", 67, float16),
         ("sum", "matrix", 36, bfloat16),
     ],
 )
-def test_agrees_with_pytorch(run_plugin, mode, form, width, dtype):
-    random, bags = np.random.default_rng(0), 3001 if run_plugin.on_gpu else 9
-    table, ids = random.standard_normal((50, width)).astype(dtype), random.integers(50, size=3 * bags)
+def test_agrees_with_pytorch(run_plugin, mode, form, width, dtype, bags, members):
+    if bags * width > 20_000 and not run_plugin.on_gpu:
+        pytest.skip("too slow for the interpreter")
+    random = np.random.default_rng(0)
+    table, ids = random.standard_normal((50, width)).astype(dtype), random.integers(50, size=members * bags)
     offsets = np.array([0, 0, *np.sort(random.integers(len(ids), size=bags - 3)), len(ids)])
     weights = random.standard_normal(len(ids)).astype(dtype) if form == "weights" else None
-    arrays = [table, ids.reshape(bags, 3), None, None] if form == "matrix" else [table, ids, offsets, weights]
+    arrays = [table, ids.reshape(bags, members), None, None] if form == "matrix" else [table, ids, offsets, weights]
     plugin = plugin_class("EmbeddingBag")(mode=mode, last_offset=form == "last offset")
     given = [
         None if each is None else torch.tensor(each if each.dtype == ids.dtype else each.astype(float))
