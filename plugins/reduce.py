@@ -26,9 +26,11 @@ from onnx2trtplug.sdk import (
 )
 
 from ._rows import divide_block
+from ._shapes import tile_length
 
 PROGRAMS = 1024  # enough to fill a large GPU
 MANY = 1 << 19
+QUICK = 1 << 20
 SMALL_BYTES = 1 << 25
 
 
@@ -93,12 +95,19 @@ class Reduce(Plugin):
 
         def reduce(source: Buffer, target: Buffer, height: Dim, parts: Dim, block: Block, when: Dim) -> None:
             arguments = (source, target, outer, height, width, parts, bool(self.isSum), *block[:3])
-            run(reduce_rows, (cdiv(y.size, block.columns), parts), *arguments, when=when, num_warps=block.warps)
+            grid = (cdiv(y.size, block.columns), parts)
+            # With no limit to aim for, ptxas may save registers by waiting for each load before it starts the next.
+            run(reduce_rows, grid, *arguments, when=when, num_warps=block.warps, max_registers=128)
+
+        # A small tensor takes the time of one block, so it gets one launch, of blocks that do not loop.
+        quick = _quick_block(height)
+        is_quick = (height <= quick.rows * quick.loads) & (y.size <= 512 * quick.columns) & (x.size <= QUICK)
+        reduce(x, y, height, 1, quick, is_quick)
 
         # A dynamic number of outputs gets the best block for a moderate number, and the best for a great one.
         counts = [(MANY // 8, y.size < MANY), (MANY, y.size >= MANY)] if isinstance(y.size, Size) else [(y.size, 1)]
-        for count, when in counts:
-            block = _block(count, height, width, x.dtype.itemsize)
+        for count, applies in counts:
+            when, block = applies & (1 - is_quick), _block(count, height, width, x.dtype.itemsize)
             # With too few blocks to fill the GPU, the rows are split too, and a second launch reduces the parts.
             most, wanted = height // (2 * block.rows * block.loads), PROGRAMS // maximum(cdiv(y.size, block.columns), 1)
             parts = 1 if most in (0, 1) or count >= MANY else minimum(most, wanted)
@@ -111,6 +120,16 @@ class Reduce(Plugin):
     def reference(self, x: np.ndarray) -> np.ndarray:
         wide, keepdims = x.astype(np.float64), bool(self.keepdims)
         return wide.sum(-2, keepdims=keepdims) if self.isSum else wide.max(-2, initial=-np.inf, keepdims=keepdims)
+
+
+def _quick_block(height: Dim) -> Block:
+    """A thread takes up to 32 single elements of one column."""
+    height = 128 if isinstance(height, Size) else max(height, 1)
+    if height <= 32:
+        return Block(1, 128, height) if height <= 16 else Block(1, 32, height, warps=1)
+    rows = tile_length(-(-height // 20), 64)
+    warps = 4 if rows <= 16 else 8
+    return Block(rows, 32 * warps // rows, min(-(-height // rows), 20), warps)
 
 
 def _block(count: int, height: Dim, width: Dim, itemsize: int) -> Block:

@@ -28,6 +28,9 @@ def check(run, shape, dtype, dynamic):
         ((700, 40), float32, True),
         ((3, 77, 40), float16, False),
         ((5, 3, 7), float16, True),
+        ((2, 1280, 5), float16, True),
+        ((2, 1281, 16), float16, True),
+        ((1700, 3, 39), float32, True),
         ((0, 4, 4), float32, True),
     ],
 )
