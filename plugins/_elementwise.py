@@ -62,7 +62,12 @@ def launch_elementwise(
     """Store `function(x + bias, parameters)`, computed in float32; with None for `function`, copy the bits."""
     (y,) = run.outputs
     arguments = (x, y, bias), x.size, bias.size if bias else None, function, parameters, steps
-    # Single bytes reach the speed of memory only in long blocks, which would slow a small tensor down.
-    is_long = x.size > 1 << 20 if y.dtype.itemsize == 1 else 0
-    for block, when in (min(2048 // y.dtype.itemsize, 1024), 1 - is_long), (4096, is_long):
+    # Some cases reach the speed of memory only in blocks that would slow a small tensor down.
+    short = long = min(2048 // y.dtype.itemsize, 1024)
+    if y.dtype.itemsize == 1:
+        long = 4096
+    elif bias and bias.size * y.dtype.itemsize % 16:  # it is read element by element
+        short = 512
+    is_long = x.size > 1024 * short if short < long else 0
+    for block, when in (short, 1 - is_long), (long, is_long):
         run(map_elements, cdiv(x.size, block), *arguments, block, when=when)

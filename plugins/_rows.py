@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Launcher, cdiv, kernel, product, tl
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, kernel, product, tl
+
+SMALL = 2**19
+"""Up to this many outputs, the time is that of one program, and not that of the work."""
 
 
 @kernel
@@ -68,10 +71,16 @@ def gather_rows(
 def launch_gather_rows(run: Launcher, table: Buffer, ids: Buffer, y: Buffer) -> None:
     """Store `table[ids]`, with zeros for an index that is out of range."""
     width, block = product(table.shape[1:]), 4096 // y.dtype.itemsize
-    shared_ids = 0
+
+    def launch(block: int, shared_ids: int, when: Dim) -> None:
+        arguments = (table, ids, y, ids.size, table.shape[0], width, block, shared_ids)
+        run(gather_rows, cdiv(y.size, block), *arguments, when=when)
+
     if isinstance(width, int) and width >= 8 and width * y.dtype.itemsize % 16:  # rows are not read in vectors
-        shared_ids = 1 << (block // width + 1).bit_length()
-    run(gather_rows, cdiv(y.size, block), table, ids, y, ids.size, table.shape[0], width, block, shared_ids)
+        launch(512, 0, when=y.size <= SMALL)
+        launch(block, 1 << (block // width + 1).bit_length(), when=y.size > SMALL)
+    else:
+        launch(block, 0, when=1)
 
 
 def rows_at(table: np.ndarray, ids: np.ndarray) -> np.ndarray:

@@ -95,6 +95,12 @@ def test_gelu_with_a_bias_is_pytorchs(run_plugin, approximate, dtype, tolerance)
         np.testing.assert_allclose(y, wanted, rtol=tolerance, atol=2e-7)
 
 
+def test_a_large_gelu_with_a_bias_of_odd_length(run_plugin):
+    x, bias = draw((525, 1001)), np.linspace(-1, 1, 1001, dtype=float32)
+    wanted = F.gelu((tensor(x) + tensor(bias)).double()).numpy()
+    np.testing.assert_allclose(run_plugin(Gelu(), x, bias, dynamic={0: [0]})[0], wanted, rtol=1e-6, atol=2e-7)
+
+
 @pytest.mark.parametrize("approximate", ["none", "tanh"])
 def test_gelu_is_relu_far_from_zero(run_plugin, approximate):
     far = np.geomspace(6, 1e38, 1000, dtype=float32)

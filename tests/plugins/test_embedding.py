@@ -16,6 +16,7 @@ Embedding = plugin_class("TorchEmbeddingPluginDynamic")
         ((500,), 3, float32, int32, False),
         ((), 2500, bfloat16, int64, False),
         ((2, 2), 777, float32, int32, {0: [0], 1: [0, 1]}),
+        ((7901,), 67, float16, int64, True),
         ((0, 4), 8, float32, int64, True),
     ],
 )
