@@ -172,9 +172,9 @@ class Random(Plugin):
         settings = (seed, self.draws == "fresh", self.sample_size or 1, bool(self.logits))
 
         def draw(masses: Buffer | None, block: int, when: Dim) -> None:
-            draws, warps = (64, 2) if block <= SHORT else (1, 4 if masses else 1)
+            draws, warps, registers = (64, 2, 128) if block <= SHORT else (1, 4 if masses else 1, None)
             arguments = (x, masses, calls, tuple(run.outputs), count, length, *settings, draws, block)
-            run(draw_indices, cdiv(count, draws), *arguments, when=when, num_warps=warps)
+            run(draw_indices, cdiv(count, draws), *arguments, when=when, num_warps=warps, max_registers=registers)
 
         block = SHORT if isinstance(length, Size) else min(1 << (length - 1).bit_length(), CHUNK)
         if calls:

@@ -167,7 +167,7 @@ class Resize(Plugin):
         strips = cdiv(planes, 512 // block) * cdiv(columns, block)
         share = work_share(strips * rows, 1000, least=2, most=8)
         arguments = (x, y, (*sizes, columns, share), *tile(512 // block, block))
-        run(resize_strips, strips * cdiv(rows, share), *arguments, when=walks, num_warps=2)
+        run(resize_strips, strips * cdiv(rows, share), *arguments, when=walks, num_warps=2, max_registers=64)
 
     def reference(self, x: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
         for axis, resized in zip((-2, -1), self._size(x, like), strict=True):
