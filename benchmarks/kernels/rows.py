@@ -69,7 +69,6 @@ class Row:
             return {}
         found = {"eager": case.torch}
         if compiled and case.compile is not None:
-            torch.compiler.reset()  # or the sizes of earlier rows would count towards the limit on recompiles
             for name, options in _COMPILERS.items():
                 found[name] = torch.compile(case.torch, **{"dynamic": False, **case.compile}, options=options)
         return found | {name: peer for name, peer in case.peers.items() if peer is not None}
@@ -86,6 +85,8 @@ def benchmarks_in(topic: str) -> dict[str, Benchmark]:
 
 def run(action: Callable[[Row], dict[str, Any]], row: Row) -> dict[str, Any]:
     torch.backends.cudnn.benchmark = True
+    torch.compiler.reset()  # or the sizes of earlier rows would count towards the limit on recompiles
+    torch._dynamo.config.fail_on_recompile_limit_hit = True  # past it, a compiled peer would run eagerly
     result = {"topic": row.topic, "name": row.name, "size": row.size, "arguments": row.arguments}
     try:
         with torch.no_grad(), nullcontext() if action is dry_run else torch.cuda.stream(stream()):
