@@ -5,6 +5,7 @@ from typing import Any
 from onnx2trtplug.sdk import Buffer, Launcher, cdiv, kernel, tl
 
 from ._int8 import load_real, store_real
+from ._shapes import fills_vectors
 
 
 @kernel
@@ -66,7 +67,7 @@ def launch_elementwise(
     short = long = min(2048 // y.dtype.itemsize, 1024)
     if y.dtype.itemsize == 1:
         long = 4096
-    elif bias and bias.size * y.dtype.itemsize % 16:  # it is read element by element
+    elif bias and not fills_vectors(bias.size, y.dtype.itemsize):  # it is read element by element
         short = 512
     is_long = x.size > 1024 * short if short < long else 0
     for block, when in (short, 1 - is_long), (long, is_long):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from onnx2trtplug.sdk import Buffer, Dim, Launcher, Size, cdiv, float32, known_divisor, maximum
 
 from ._normalization import PROGRAMS_TO_FILL_GPU, merge_parts, normalize_held, normalize_streamed
+from ._shapes import fills_vectors
 
 FEW_ROWS = 1024
 
@@ -92,7 +93,7 @@ def launch_normalization(
 def _tiles(length: Dim, inner: Dim, itemsize: int, has_residual: bool) -> Tiles:
     """The fewer threads share a line, the less they exchange, and the longer each one takes."""
     block = 1024 if isinstance(length, Size) else 1 << (length - 1).bit_length()
-    is_aligned = known_divisor(length if inner == 1 else inner) * itemsize % 16 == 0
+    is_aligned = fills_vectors(length if inner == 1 else inner, itemsize)
 
     def tile(lines: int, block: int, per_thread: int) -> Tile:
         return Tile(lines, block, min(max(lines * block // (32 * per_thread), 1), max(8, block // 1024)))

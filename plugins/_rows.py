@@ -4,6 +4,8 @@ import numpy as np
 
 from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, kernel, product, tl
 
+from ._shapes import fills_vectors
+
 SMALL = 2**19
 """Up to this many outputs, the time is that of one program, and not that of the work."""
 
@@ -76,7 +78,7 @@ def launch_gather_rows(run: Launcher, table: Buffer, ids: Buffer, y: Buffer) -> 
         arguments = (table, ids, y, ids.size, table.shape[0], width, block, shared_ids)
         run(gather_rows, cdiv(y.size, block), *arguments, when=when)
 
-    if isinstance(width, int) and width >= 8 and width * y.dtype.itemsize % 16:  # rows are not read in vectors
+    if isinstance(width, int) and width >= 8 and not fills_vectors(width, y.dtype.itemsize):
         launch(512, 0, when=y.size <= SMALL)
         launch(block, 1 << (block // width + 1).bit_length(), when=y.size > SMALL)
     else:

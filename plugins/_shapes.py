@@ -1,4 +1,4 @@
-"""Field types, shape checks and launch sizes of the plugins that work on images."""
+"""Field types, shape checks and launch sizes that several plugins share."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BeforeValidator
 
-from onnx2trtplug.sdk import Dim, Field, Launcher, is_static, maximum, minimum
+from onnx2trtplug.sdk import Dim, Field, Launcher, is_static, known_divisor, maximum, minimum
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -28,6 +28,11 @@ def require_same(run: Launcher, shape: Sequence[Dim], other: Sequence[Dim], reas
 def tile_length(size: Dim, most: int) -> int:
     """The least power of two that covers `size`, up to `most`."""
     return min(1 << max(size - 1, 0).bit_length(), most) if isinstance(size, int) else most
+
+
+def fills_vectors(length: Dim, itemsize: int) -> bool:
+    """Whether `length` elements are known to make whole 16-byte accesses."""
+    return known_divisor(length) * itemsize % 16 == 0
 
 
 def work_share(work: Dim, programs: int, least: int, most: int) -> Dim:

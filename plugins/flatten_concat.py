@@ -13,14 +13,13 @@ from onnx2trtplug.sdk import (
     Spec,
     cdiv,
     kernel,
-    known_divisor,
     product,
     require,
     tl,
 )
 
 from ._division import divide, divisor_of
-from ._shapes import tile_length
+from ._shapes import fills_vectors, tile_length
 
 INPUTS_PER_LAUNCH = 16  # each adds code and parameters to the kernel
 TILE_BYTES = 4096
@@ -70,7 +69,7 @@ class FlattenConcat(Plugin):
         (y,) = run.outputs
         samples, tile = y.shape[0], TILE_BYTES // y.dtype.itemsize
         widths = [product(x.shape[1:]) for x in inputs]
-        has_vectors = all(known_divisor(width) * y.dtype.itemsize % 16 == 0 for width in widths)
+        has_vectors = all(fills_vectors(width, y.dtype.itemsize) for width in widths)
         filled = [part for part in zip(inputs, widths, accumulate(widths, initial=0), strict=False) if part[1] != 0]
         for start in range(0, len(filled), INPUTS_PER_LAUNCH):
             sources, spans, offsets = zip(*filled[start : start + INPUTS_PER_LAUNCH], strict=True)
