@@ -17,6 +17,8 @@ from ..tensors.layouts import FROM_MEMORY, TO_MEMORY, ChannelsLast, tensorrt_for
 
 _TYPES = (*FLOATS, int8)
 _CONVOLUTIONS = {"Conv", "ConvTranspose"}
+_POOLING_WHOLE_MAPS = {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}
+"""The builder fuses a Transpose into these, so they read a channels-last map at no cost."""
 _KEEPING_THE_LAYOUT = {
     *("Add", "Sub", "Mul", "Div", "Sum", "Max", "Min", "Pow", "Neg", "Abs", "Sqrt", "Exp", "Erf", "Cast", "Identity"),
     *("Relu", "LeakyRelu", "PRelu", "Clip", "Elu", "Selu", "Gelu", "Mish", "Swish", "Softplus", "Tanh", "Sigmoid"),
@@ -79,7 +81,7 @@ def _beside_convolutions(nodes: Iterable[Node], forms: dict[Node, list[ChannelsL
         is_transposed = node.op == "Transpose" and (
             tuple(node.attributes.get("perm", ())) == (FROM_MEMORY if forwards else TO_MEMORY)
         )
-        if node.op in _CONVOLUTIONS or is_transposed:
+        if node.op in _CONVOLUTIONS or is_transposed or (node.op in _POOLING_WHOLE_MAPS and not forwards):
             found.add(node.outputs[0] if forwards else node.inputs[0])
     return set(filter(None, found))
 

@@ -101,6 +101,11 @@ def test_a_form_that_only_moves_a_change_of_layout_is_not_taken():
     assert forms_in(model_of("a = Conv(x, w) y = test.P(a)", plugin_class("CustomClipPlugin")())) == [NEITHER]
 
 
+def test_a_map_stays_channels_last_up_to_a_classifiers_pooling():
+    body = "a = Conv(x, w) b = test.P(a) y = GlobalAveragePool(b)"
+    assert forms_in(model_of(body, plugin_class("CustomClipPlugin")())) == [BOTH]
+
+
 @pytest.mark.parametrize(
     ("kind", "channels", "form"),
     [("float16", 16, BOTH), ("float16", 20, NEITHER), ("float", 21, BOTH), ("bfloat16", 16, NEITHER)],
