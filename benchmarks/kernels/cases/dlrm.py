@@ -20,7 +20,7 @@ def interaction(count: int, device: str) -> Callable[..., torch.Tensor]:
 
     def interact(dense: torch.Tensor, vectors: Sequence[torch.Tensor]) -> torch.Tensor:
         stack = torch.cat([dense, *vectors], 1).view(len(dense), count, -1)
-        return torch.cat([dense, torch.bmm(stack, stack.mT)[:, rows, columns]], 1)
+        return torch.cat([dense, torch.bmm(stack, stack.transpose(1, 2))[:, rows, columns]], 1)
 
     return interact
 
