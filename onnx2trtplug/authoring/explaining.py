@@ -79,12 +79,22 @@ class Explanation:
 
 def explain_model(path: Path, options: Options, misses: int) -> list[Explanation]:
     registry, named, everything = named_rules(options)
-    explanations = []
-    for rule in named or _worth_explaining(path, everything):
-        model = Definitions(options, registry, [rule]).load_model(path)
-        simplify_control_flow(model, options, apply_shape_options(model, options))
+    definitions = Definitions(options, registry, named or _worth_explaining(path, everything))
+    explanations, model = [], None
+    for rule in definitions.rules:
+        if model is None:
+            model = definitions.load_model(path)
+            simplify_control_flow(model, options, apply_shape_options(model, options))
+        before = _state(model)
         explanations.append(explain_rule(model, rule, registry, misses))
+        if _state(model) != before:  # Each rule must see the model as it was loaded.
+            model = None
     return explanations
+
+
+def _state(model: Model) -> tuple[int, list[tuple[Node, bool]]]:
+    """Return a value that differs once a rule, or the rewriting around it, has changed the model."""
+    return model.opset, [(node, node.plugin is None) for node in model.nodes()]
 
 
 def _worth_explaining(path: Path, rules: list[Rule]) -> list[Rule]:

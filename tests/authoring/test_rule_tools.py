@@ -6,6 +6,7 @@ import torch
 
 import onnx2trtplug
 from onnx2trtplug import graph
+from tests.support.conversions import write_model
 from tests.support.models import ROOT, export
 
 RULE = """rule: swish
@@ -55,6 +56,15 @@ def test_explain_draws_a_match_before_and_after(explain, tmp_path):
 )
 def test_explain_gives_the_node_the_line_and_what_differed(explain, text, expected):
     assert expected in explain(text)
+
+
+def test_explain_shows_each_rule_the_model_as_it_was(tmp_path):
+    for name, match in {"a": "Tanh(x)", "b": "Relu(x)", "c": "Relu(x)"}.items():
+        text = f"version: 1\nrule: {name}\nmatch:\n  y: {match}\nreplace:\n  y: Max(x, 0)\n"
+        (tmp_path / f"{name}.yaml").write_text(text)
+    write_model(tmp_path / "m.onnx", "g (float[4] x) => (float[4] y) { y = Relu(x) }")
+    found = onnx2trtplug.explain(tmp_path / "m.onnx", rules=[tmp_path])
+    assert {each.rule: len(each.matches) for each in found} == {"a": 0, "b": 1, "c": 1}
 
 
 def test_explain_takes_a_rule_that_is_off():
