@@ -30,6 +30,18 @@ def is_random(node: Node) -> bool:
     return not node.plugin.deterministic if node.plugin else node.op in RANDOM
 
 
+def fill_of(tensor: Tensor) -> float | None:
+    """If a ConstantOfShape, or an Expand of one constant number, makes `tensor`, return the number that fills it."""
+    node = tensor.producer
+    if node is None or op_of(node) not in ("ConstantOfShape", "Expand"):
+        return None
+    if node.op == "ConstantOfShape":
+        return node.attributes["value"].item() if "value" in node.attributes else 0
+    source = node.inputs[0]
+    is_number = source is not None and source.constant and source.shape is not None and source.spec.size == 1
+    return source.value.item() if source is not None and is_number else None
+
+
 def reach(start: Iterable[Tensor], step: Callable[[Tensor], Iterable[Tensor | None]]) -> dict[Tensor, None]:
     """Return `start`, and every tensor that repeating `step` leads to, nearest first."""
     found = dict.fromkeys(start)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import cycle
 from typing import Any
@@ -16,7 +16,7 @@ from ..graph import PLUGIN_DOMAIN, Node, Tensor
 from ..graph.evaluate import RunFailed, RunPlugin, evaluate, run_reference
 from ..graph.folding import is_few
 from ..graph.model import by_level
-from ..graph.operators import is_random, reach
+from ..graph.operators import fill_of, is_random, reach
 from ..samples.random_arrays import make_valid, random_array
 from ..tensors.comparison import FULL_PRECISION_TOLERANCE, MASK, Comparison, compare, tolerance
 from ..tensors.dtypes import is_float
@@ -33,6 +33,7 @@ _SPREADS = (3.0, 0.02, 50.0)
 _TRIES = (((3, 5, 7, 11), 2), ((8,), 1), ((32,), 1), ((1,), 1))
 _LARGER_INTEGERS = (5, 100)
 _LARGEST_NARROW_SPREAD = 100.0
+_MOST_DOUBLINGS = 16
 
 Results = list[tuple[Tensor, Comparison]]
 
@@ -109,8 +110,10 @@ class Trial:
         names = dict.fromkeys(name for t in self.feeds for size in t.spec.shape for name in sorted(symbols(size)))
         # One length is often the sum of two others, as that of a mask over a cache and the new tokens.
         sums = [(tuple(4 if other == name else 2 for other in names), 2) for name in names if 2 < len(names) < 7]
+        made = [t for node in self.before for t in node.outputs if t]
+        lengths = dict.fromkeys(size for t in (*self.feeds, *made) for size in t.shape or () if isinstance(size, Size))
         for sizes, largest in [*_TRIES[:-1], *sums, _TRIES[-1]] if names else _TRIES[:2]:
-            chosen = dict(zip(names, cycle(sizes)))
+            chosen = _long_enough(dict(zip(names, cycle(sizes))), lengths)
             shapes: dict[Tensor, Any] = {
                 t: tuple(substitute(size, chosen) for size in t.spec.shape) for t in self.feeds
             }
@@ -200,6 +203,8 @@ class Trial:
                 low, high = (substitute(bound, sizes) if isinstance(bound, Size) else bound for bound in bounds)
                 if tensor in feeds and not isinstance(low, Size) and not isinstance(high, Size):
                     feeds[tensor] = _array_between(random, tensor.spec.dtype, shapes[tensor], low, high)
+            # A rule may rely on the contents of a tensor that is filled with one number, whatever decides its size.
+            feeds |= {t: np.full_like(array, fill) for t, array in feeds.items() if (fill := fill_of(t)) is not None}
             return self.on(make_valid(self.model, self.after, feeds, random), may_overflow=spread > _SPREADS[0])
 
         is_quick = not is_suspect and sum(map(math.prod, shapes.values())) > LARGE
@@ -215,6 +220,16 @@ class Trial:
         if node.plugin is not None and (exact := node.plugin.unrounded()) is not node.plugin:
             node = Node.for_plugin(exact, node.inputs, list(filter(None, node.outputs)), node.name)
         return self.run_plugin(node, arrays)
+
+
+def _long_enough(chosen: dict[str, int], lengths: Iterable[Size]) -> dict[str, int]:
+    """Enlarge a size that leaves an axis empty, as a few samples leave no whole frame of a sound."""
+    for length in lengths:
+        if len(names := symbols(length)) == 1 and (name := min(names)) in chosen:
+            larger = (chosen[name] << doublings for doublings in range(_MOST_DOUBLINGS))
+            with suppress(StopIteration, ZeroDivisionError):
+                chosen[name] = next(size for size in larger if substitute(length, {name: size}) > 0)
+    return chosen
 
 
 def _outer_links(match: Match) -> list[Node]:
@@ -263,7 +278,7 @@ def _kind(match: Match) -> Hashable:
         contents: Hashable = None
         if tensor.constant and (tensor not in passed or tensor.spec.size == 1 or not is_float(tensor.dtype)):
             contents = tensor.value.tobytes() if is_few(tensor) else tensor
-        return tensor.dtype, tensor.shape, contents
+        return tensor.dtype, tensor.shape, contents, fill_of(tensor)
 
     def node_key(node: Node) -> Hashable:
         settings = [
