@@ -16,6 +16,7 @@ from ..plugin_api.registry import plugin_code
 from ..tensors.dtypes import NARROW_FLOATS, bfloat16
 from . import schemas, weights
 from .bodies import body_runs, outputs_of
+from .input_repairs import repair_inputs
 from .model import PLUGIN_DOMAIN, Model, Node, Tensor
 from .quantized import avoid_saturation
 from .save import Exporter, type_proto
@@ -112,6 +113,7 @@ def run_onnxruntime(
                 if attribute.name == "accuracy_level":
                     attribute.i = 0
     avoid_saturation(graph, nodes)
+    repair_inputs(graph, nodes, model.opset)
     if model.opset > _WIDELY_RUN_OPSET:
         next(entry for entry in proto.opset_import if not entry.domain).version = _oldest_opset(graph, model.opset)
     widened = NARROW_FLOATS if rounded else (bfloat16,)

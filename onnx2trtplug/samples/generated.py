@@ -51,6 +51,8 @@ def _made_up(tensor: Tensor, before: Tensor, sizes: Sizes, positive: bool, rando
     if rows := _rows_indexed_by(tensor):
         # Tables begin with their special tokens, which cause the largest activations of language models.
         return np.asarray(np.minimum(rows ** random.random(shape), rows) - 1, dtype)
+    if images := _images_chosen_by(before):
+        return np.asarray(random.integers(0, images, shape), dtype)
     if len(shape) < 2 and "len" in tensor.name.lower():
         return np.full(shape, _shortest_sequence(tensor.graph.model, sizes), dtype)
     if np.prod(shape) > _FEW and (positions := _positions_indexed_by(before, sizes)):
@@ -83,6 +85,13 @@ def _lookups(indices: Tensor) -> list[Node]:
 
     readers = [(node, tensor) for tensor in reach([indices], moved) for node in tensor.readers]
     return [node for node, tensor in readers if op_of(node) in _INDEXING and node.inputs[1] is tensor]
+
+
+def _images_chosen_by(indices: Tensor) -> int | None:
+    """If these integers say which image of a batch each box of a RoiAlign lies in, return how many there must be."""
+    maps = [node.inputs[0] for node in indices.readers if op_of(node) == "RoiAlign" and node.inputs[2] is indices]
+    batches = [each.shape[0] if each and each.shape else 1 for each in maps]
+    return min((size if isinstance(size, int) else 1 for size in batches), default=None)
 
 
 def _rows_indexed_by(indices: Tensor) -> int | None:
