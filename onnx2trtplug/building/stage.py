@@ -21,15 +21,17 @@ from ..profiles.requests import Ranges, Requests, refuse_unusable_inputs
 from ..system.outputs import Outputs, scratch_folder
 from ..system.paths import RUNTIME_LIBRARY, is_python, runtime_library
 from .backends import FULL, PORTABLE_TARGETS, RTX
-from .branch_sizes import hide_shared_sizes
 from .diagnosis import Advice, Diagnosis, plain
+from .lengths import take_lengths_as_data
 from .messages import BuildRequest, Parsed, Port
 from .misreadings import creator_of, is_mistaken_for_built_in, refuse_undeclared_attributes
 from .process import TensorRT
+from .shared_sizes import hide_shared_sizes
 
 _log = logging.getLogger(__name__)
 _ROUTINE = re.compile(
     r"Make sure (input|output) .* has Int64 binding|Converting conv \w+ scales to fp32|A node named .* already exists"
+    r"|Was not able to infer kOPT value"
 )
 _INCONSISTENT = "not self-consistent"
 
@@ -56,9 +58,23 @@ class Build:
         with scratch_folder(self._outputs.stage(self._engine).parent) as scratch:
             parsed = self._parse(model, requests, scratch)
             self._count_plugin_layers(parsed, [*creators, *ours])
-            profiles = complete_ranges(model, requests, parsed.inputs)
-            record.shapes = describe_profiles(model, profiles, requests, parsed.inputs)
-            self._build(model, profiles, parsed, list(libraries) if self._options.embed_plugins else [], scratch)
+            embed = list(libraries) if self._options.embed_plugins else []
+
+            def build(parsed: Parsed) -> list[Ranges]:
+                profiles = complete_ranges(model, requests, parsed.inputs)
+                record.shapes = describe_profiles(model, profiles, requests, parsed.inputs)
+                self._build(model, profiles, parsed, embed, scratch)
+                return profiles
+
+            try:
+                profiles, lengths = build(parsed), []
+            except InputError as misfit:
+                if not (lengths := take_lengths_as_data(model, requests, parsed.inputs)):
+                    raise
+                try:
+                    profiles = build(parsed := self._parse(model, requests, scratch))
+                except (InputError, BackendError):
+                    raise misfit from None
         for data in lowering.files:
             data.write(self._beside_engine(data.name))
         if ours:
@@ -78,7 +94,7 @@ class Build:
             runs_on_newer_gpus=self._is_portable(),
             kernels_run_on=lowering.runs_on,
             plugin_layers=parsed.plugin_layers,
-            host_waits=lowering.host_waits,
+            host_waits=lowering.host_waits + len(lengths),
             libraries=list(libraries.values()),
             data_files=[str(self._engine.with_name(data.name)) for data in lowering.files],
             inputs=_describe_ports(parsed.inputs),

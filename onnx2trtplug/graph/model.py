@@ -197,6 +197,10 @@ class Node:
         if tensor.producer is not None:
             _keep_before_readers(tensor.producer, [(tensor, self)])
 
+    def replace_input(self, old: Tensor, new: Tensor) -> None:
+        for index in [index for index, tensor in enumerate(self.inputs) if tensor is old]:
+            self.set_input(index, new)
+
     def within(self, graph: Graph) -> Node:
         """Return this node if it is in `graph`, and otherwise the node of `graph` whose body holds it."""
         node: Node | None = self

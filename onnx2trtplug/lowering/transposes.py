@@ -40,5 +40,4 @@ class Transposes:
             restored = graph.tensor(f"{tensor.name}/restored", tensor.dtype, tensor.shape)
             self.from_memory(graph, moved, restored)
             for node in others:
-                for at in [at for at, each in enumerate(node.inputs) if each is tensor]:
-                    node.set_input(at, restored)
+                node.replace_input(tensor, restored)

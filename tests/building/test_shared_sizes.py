@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 from onnx2trtplug import convert, graph
-from onnx2trtplug.building.branch_sizes import hide_shared_sizes
+from onnx2trtplug.building.shared_sizes import hide_shared_sizes
 from tests.support.conversions import write_model
 
 MERGED = """g (float[batch, seq, 4] x, float[batch, past, 4] cache, bool[1] cached) => (float[batch, total, 4] y) {
