@@ -179,4 +179,4 @@ def _position(index: Dim | None, length: Dim) -> Dim | None:
         return None
     if isinstance(index, int) and isinstance(length, Size) and (index == 0 or index >= _TO_THE_END):
         return length if index else 0
-    return minimum(index, length)
+    return index if is_nonnegative(length - index) else minimum(index, length)

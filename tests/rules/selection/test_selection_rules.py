@@ -197,3 +197,10 @@ def test_torchvisions_detectors_build_and_agree_with_and_without_detections(tmp_
         result = onnx2trtplug.verify(path, inputs=tmp_path / "inputs.npz")
         assert result.first_difference is None
         assert result.levels[0].outputs > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "rule"), [("MaskRCNN", "paste-masks"), ("KeypointRCNN", "find-keypoints")])
+def test_the_loops_of_a_batch_of_pictures_are_replaced(tmp_path, name, rule):
+    path = export(detector(name), (torch.rand(3, 3, 96, 128),), tmp_path / "model.onnx")
+    assert onnx2trtplug.convert(path).rules[rule].matches == 3
