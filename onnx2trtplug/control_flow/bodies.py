@@ -35,6 +35,19 @@ def unroll(node: Node, new: NewNodes) -> list[Tensor]:
     return [*state, *map(new.stack, zip(*steps, strict=True))]
 
 
+def grows(loop: Node) -> bool:
+    """Return whether the Loop joins something to a tensor that it carries, as `y = torch.cat([y, row])` does."""
+    body = loop.bodies["body"]
+    joins = [
+        (carried, source_of(result).producer)
+        for carried, result in zip(body.inputs[2:], body.outputs[1:], strict=False)
+    ]
+    return any(
+        node and op_of(node) == "Concat" and carried in [source_of(part) for part in node.inputs if part]
+        for carried, node in joins
+    )
+
+
 def stack_appended(node: Node, new: NewNodes) -> list[Tensor]:
     """Where the body only appends to a sequence, have the loop stack those tensors, and split the stack after it."""
     body, trip_count = node.bodies["body"], _trip_count(node)

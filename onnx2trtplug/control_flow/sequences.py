@@ -10,7 +10,7 @@ import onnx
 from ..errors import Unsupported
 from ..graph import Node, Tensor
 from ..graph.folding import FEW
-from ..graph.operators import op_of
+from ..graph.operators import fill_of, op_of
 from .new_nodes import Copies, NewNodes, whole_number
 from .tensor_split import even_sizes
 
@@ -29,9 +29,11 @@ class Pieces:
         self.axis = node.attributes.get("axis", 0) % max(len(self.whole.spec.shape), 1)
         self._sizes = even_sizes(node, new) or (_as_int64(new, rest[0]) if rest else new.tensor(1))
         self._is_list = len(self._sizes.spec.shape) > 0
-        self._is_one = not self._is_list and self._sizes.constant and whole_number(self._sizes) == 1
         # ONNX ignores `keepdims` if sizes are given. ONNX Runtime heeds it for one number, and PyTorch relies on that.
         self._drops_axis = not self._is_list and not node.attributes.get("keepdims", 1)
+        if self._is_list and fill_of(self._sizes) == 1:
+            self._sizes, self._is_list = new.tensor(1), False
+        self._is_one = not self._is_list and self._sizes.constant and whole_number(self._sizes) == 1
         if self._drops_axis and not self._is_one:
             raise Unsupported(f"{node.label} has keepdims=0 and pieces that may be longer than 1")
 
@@ -44,7 +46,11 @@ class Pieces:
 
     def at(self, index: Tensor) -> Tensor:
         add, length = self._new.add, self.length()
-        if not index.constant:
+        if _counts_iterations(index):
+            index = add(
+                "Reshape", index, []
+            )  # A file may declare it as a list of one, which ONNX Runtime then makes it.
+        elif not index.constant:
             index = add("Where", add("Less", index, 0), add("Add", index, length), index)
         elif length.constant:
             index = self._new.tensor(range(whole_number(length))[whole_number(index)])  # It may be out of range.
@@ -53,6 +59,8 @@ class Pieces:
         if self._drops_axis:
             return add("Gather", self.whole, index, axis=self.axis)
         index = add("Unsqueeze", index, [0])
+        if self._is_one and not index.constant:
+            return add("Gather", self.whole, index, axis=self.axis)
         if self._is_list:
             start, size = self._start(index), add("Gather", self._sizes, index)
         else:
@@ -194,6 +202,10 @@ def _map(node: Node, new: NewNodes) -> list[Tensor]:
         copies.update(zip(columns, row, strict=True))
         results.append(new.copy(body, copies))
     return [new.add("SequenceConstruct", *column) for column in zip(*results, strict=True)]
+
+
+def _counts_iterations(tensor: Tensor) -> bool:
+    return op_of(tensor.graph.owner) == "Loop" and tensor is tensor.graph.inputs[0]
 
 
 def _as_int64(new: NewNodes, tensor: Tensor) -> Tensor:

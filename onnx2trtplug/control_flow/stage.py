@@ -11,13 +11,14 @@ from functools import cached_property, partial
 
 from ..errors import Unsupported
 from ..graph import Graph, Model, Node, Tensor
+from ..graph.data_sizes import has_data_dependent_size
 from ..graph.infer import Inference
 from ..graph.model import prune
 from ..graph.operators import op_of, reach
 from ..options import Options
 from ..profiles.requests import Requests
 from ..report import RuleResult
-from .bodies import stack_appended, unpack_results, unroll
+from .bodies import grows, stack_appended, unpack_results, unroll
 from .checking import check_condition, check_results
 from .inlining import branch_of, count_names, inline_branch, outputs_of_two_ranks
 from .intervals import bounds_of, decide
@@ -29,6 +30,7 @@ from .windows import windowed_bounds
 SETTLED_IF = "If replaced by the branch that it always takes"
 READ = "sequence read without making it"
 UNROLLED = "Loop over a sequence unrolled"
+UNROLLED_FOR_SIZES = "Loop with changing sizes unrolled"
 STACKED = "Loop that fills a sequence made to stack tensors"
 UNPACKED = "If that gives a sequence made to give its tensors"
 REPAIRED = "invalid export of torch.tensor_split read as PyTorch means it"
@@ -79,7 +81,7 @@ class Simplifier:
         """Spares the inference of a large model whose only If chooses by an input, as a merged decoder's does."""
         if op_of(node) == "If":
             return any(condition and condition not in condition.graph.inputs for condition in node.inputs)
-        return op_of(node) in READERS
+        return op_of(node) in (*READERS, "Loop")
 
     def _visit(self, graph: Graph) -> None:
         """Types are inferred on the way, so each node is judged with what the earlier changes revealed."""
@@ -104,6 +106,12 @@ class Simplifier:
         passes_sequences = op == "Loop" and self._with_loops and any(map(is_sequence, node.needs()))
         if passes_sequences and (added := self._change(UNROLLED, node, unroll)):
             return added
+        if (
+            op == "Loop"
+            and self._has_changing_sizes(node)
+            and (added := self._change(UNROLLED_FOR_SIZES, node, unroll))
+        ):
+            return added
         if not node.bodies:
             return []
         before = self._changes
@@ -116,6 +124,13 @@ class Simplifier:
         if op == "If" and any(map(is_sequence, node.outputs)):
             return self._change(UNPACKED, node, unpack_results)
         return self._change(STACKED, node, stack_appended) if passes_sequences else []
+
+    def _has_changing_sizes(self, loop: Node) -> bool:
+        """TensorRT builds no Loop in which a size depends on data, or in which a carried tensor changes its shape."""
+        body = loop.bodies["body"]
+        if any(has_data_dependent_size(node) for graph in body.walk() for node in graph.nodes):
+            return True
+        return self._with_loops and grows(loop)
 
     def _condition(self, node: Node) -> bool | None:
         values = {decide(condition, bounds) for condition in filter(None, node.inputs) for bounds in self._profiles}

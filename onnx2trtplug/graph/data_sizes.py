@@ -87,7 +87,8 @@ def computed_sizes(model: Model) -> set[Node]:
             continue
         seen.add(tensor)
         computed = [each for each in node.inputs if each and not each.from_shapes]
-        if node.plugin is None and not node.bodies and all(map(_is_like_a_shape, computed)):
+        is_on_gpu = node.plugin is not None or node.bodies or node.op == "CumSum"  # The host computes none of these.
+        if not is_on_gpu and all(map(_is_like_a_shape, computed)):
             pending += computed
         else:
             sources.add(node)

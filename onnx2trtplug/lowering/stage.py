@@ -60,9 +60,11 @@ def _request(node: Node, as_formats: bool) -> Request:
     if unsigned := [t.name for t in (*node.inputs, *node.outputs) if t and t.dtype == uint8 and not t.constant]:
         raise InputError(f'Cannot compile {node.label}: TensorRT gives plugins no uint8. Cast "{unsigned[0]}".')
     if (owner := node.graph.owner) is not None and has_data_dependent_size(node):
+        unrolling = " A Loop over a batch is unrolled if --dim gives the batch one size." if owner.op == "Loop" else ""
         raise InputError(
             f"Cannot compile {node.label}: its size depends on data, and TensorRT cannot build that inside "
             f"{owner.label}. Move it out of the {owner.op} in the model's source, or give it a result of fixed size."
+            f"{unrolling}"
         )
     try:
         return Request(node.plugin, node.input_specs(), node.label, node.graph.owner is not None, as_formats)

@@ -1,8 +1,8 @@
 """Takes nodes out of an If that only guards against empty tensors.
 
 TensorRT cannot build a layer whose size depends on data inside an If. Exported code often has one there all the same,
-as in `if boxes.numel() == 0: return nothing`. Where the guarded branch gives that same result for empty tensors, the If
-has no effect, and the branch takes its place.
+as in `if boxes.numel() == 0: return nothing` or `if not mask.any(): return nothing`. Where the guarded branch gives
+that same result in that case, the If has no effect, and the branch takes its place.
 """
 
 from __future__ import annotations
@@ -22,6 +22,9 @@ from ..graph.infer import Inference
 from ..graph.operators import op_of
 from ..samples.random_arrays import random_array
 from ..tensors.sizes import Dim, is_nonnegative, substitute, symbols
+
+Count = Dim | Tensor
+"""A size, or a mask that stands for the number of its true elements."""
 
 _USUAL_SIZE = 3
 _MIRRORED = {"Equal": "Equal", "Greater": "Less", "Less": "Greater"}
@@ -58,7 +61,7 @@ def _remove_guards(model: Model) -> bool:
     return removed
 
 
-def _emptiness_test(condition: Tensor) -> tuple[Dim, bool] | None:
+def _emptiness_test(condition: Tensor) -> tuple[Count, bool] | None:
     """If `condition` only tells whether a size is 0, return that size, and what the condition is when it is 0."""
     node = condition.producer
     if node is None or (source := node.inputs[0] if node.inputs else None) is None:
@@ -79,7 +82,9 @@ def _emptiness_test(condition: Tensor) -> tuple[Dim, bool] | None:
     return None
 
 
-def _size_in(tensor: Tensor | None) -> Dim | None:
+def _size_in(tensor: Tensor | None) -> Count | None:
+    if tensor is not None and (mask := _mask_counted_by(tensor)) is not None:
+        return mask
     try:
         size = None if tensor is None else elements(tensor).item()
     except (Unsupported, ValueError):
@@ -87,9 +92,21 @@ def _size_in(tensor: Tensor | None) -> Dim | None:
     return size if size is not None and is_nonnegative(size) else None
 
 
-def _agree_when_empty(node: Node, size: Dim, shortcut: Graph, guarded: Graph) -> bool:
-    """Run both branches with `size` made 0 in each way that it can be, and compare their results."""
+def _mask_counted_by(tensor: Tensor) -> Tensor | None:
+    """Return the mask, if `tensor` is one number that is 0 only where the mask has no true element."""
+    if op_of(tensor.producer) not in ("ReduceSum", "ReduceMax") or tensor.shape is None or tensor.spec.size != 1:
+        return None
+    numbers = tensor.producer.inputs[0] if tensor.producer else None
+    mask = numbers.producer.inputs[0] if numbers and numbers.producer and op_of(numbers.producer) == "Cast" else None
+    return mask if mask is not None and mask.dtype == np.bool_ else None
+
+
+def _agree_when_empty(node: Node, count: Count, shortcut: Graph, guarded: Graph) -> bool:
+    """Run both branches with `count` made 0 in each way that it can be, and compare their results."""
+    mask, size = (count, 0) if isinstance(count, Tensor) else (None, count)
     captured = [tensor for tensor in dict.fromkeys(node.needs()) if not tensor.constant]
+    if mask is not None and mask not in captured:
+        return False
     sizes = [each for tensor in captured for each in (*(tensor.shape or ()), *_known_elements(tensor))]
     usual = dict.fromkeys(sorted(symbols(size).union(*map(symbols, sizes))), _USUAL_SIZE)
     choices = dict.fromkeys([symbols(size), *(frozenset([name]) for name in sorted(symbols(size)))])
@@ -98,6 +115,8 @@ def _agree_when_empty(node: Node, size: Dim, shortcut: Graph, guarded: Graph) ->
 
     def agree(trial: dict[str, int]) -> bool:
         feeds = {tensor: _sample(tensor, trial) for tensor in captured}
+        if mask is not None:
+            feeds[mask] = np.zeros_like(feeds[mask])
         results = [evaluate(body.model, body.sorted_nodes(), feeds, body.outputs) for body in (shortcut, guarded)]
         return all(map(np.array_equal, *results))
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from ..graph import Model
+from ..graph.data_sizes import merge_repeated
 from ..graph.model import prune
 from ..language import Rule
 from ..language.pattern_reader import NODE_LIMIT
@@ -44,7 +45,9 @@ def rewrite_graph(
         rewriter.inference.graph(model.graph)
         if record.matches:  # With every rule off, the graph stays as it is.
             simplify_data_sizes(model, rewriter.inference)
-        if not rewriter.run(fallback=False) and not after_fusing() and not rewriter.run(fallback=True):
+        if rewriter.run(fallback=False) or (record.matches and merge_repeated(model)):  # A rule may add a NonZero.
+            continue
+        if not after_fusing() and not rewriter.run(fallback=True):
             adopted += (late := adopt(model, registry, record))
             if not late:
                 break

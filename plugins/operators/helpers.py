@@ -3,6 +3,19 @@
 import string
 
 from onnx2trtplug.sdk import helper, require
+from onnx2trtplug.sdk.graph import Tensor
+
+
+@helper
+def is_computed(constant: Tensor) -> bool:
+    """Return whether nodes compute this constant, so that the file does not hold its value."""
+    return constant.producer is not None and constant.producer.op != "Constant"
+
+
+@helper
+def is_in_a_branch(tensor: Tensor) -> bool:
+    """Return whether `tensor` is computed in the body of an If."""
+    return tensor.graph.owner is not None and tensor.graph.owner.op == "If"
 
 
 @helper

@@ -6,6 +6,7 @@ from onnx2trtplug.sdk import FLOATS, INDICES, Dim, helper, symbols
 from onnx2trtplug.sdk.graph import Tensor, has_data_dependent_size, numbers, size_inputs
 
 _FEW = 8
+_LARGEST_SHAPE_TENSOR = 64
 _LOOPS = ("GRU", "LSTM", "Loop", "RNN", "Scan")
 
 
@@ -35,18 +36,30 @@ def is_selected_along(x: Tensor, axis: int) -> bool:
 
 @helper
 def is_size_from_floats(y: Tensor) -> bool:
-    """Return whether `y` is where floats, or a plugin's results, first become one integer that decides a size."""
-    if not _is_one_integer(y) or y.from_shapes:
+    """Return whether `y` is where data first becomes the integers that decide a size.
+
+    That is at one integer, or else at a list of a few that is used whole, as a height and a width are.
+    """
+    if y.from_shapes or y.dtype not in INDICES or not _is_like_a_shape(y):
         return False
-    if all(_is_one_integer(source) and not _is_from_plugin(source) for source in _inputs(y)):
+    is_one = _count(y) == 1
+    is_like_y = _is_one_integer if is_one else _is_few_integers
+    if all(is_like_y(source) and not _is_from_plugin(source) for source in _inputs(y)):
         return False
 
     def results(tensor: Tensor) -> list[Tensor]:
         readers = [node for node in tensor.readers if node.op not in ("Shape", "Size")]
-        return [each for node in readers for each in node.outputs if each and _is_like_a_shape(each)]
+        outputs = [each for node in readers for each in node.outputs if each and _is_like_a_shape(each)]
+        return outputs if is_one else [each for each in outputs if _is_few_integers(each) and _count(each) != 1]
 
     is_size = any(tensor in size_inputs(node) for tensor in _reach(y, results) for node in tensor.readers)
-    return is_size and any(tensor.dtype in FLOATS or _is_from_plugin(tensor) for tensor in _reach(y, _inputs))
+    return is_size and any(map(_cannot_be_on_the_host, _reach(y, _inputs)))
+
+
+@helper
+def is_size_from_data(sizes: Tensor) -> bool:
+    """Return whether the GPU computes any of these sizes."""
+    return any(map(_cannot_be_on_the_host, _reach(sizes, _inputs))) and not sizes.from_shapes
 
 
 @helper
@@ -75,6 +88,17 @@ def _count(tensor: Tensor) -> Dim | None:
 
 def _is_one_integer(tensor: Tensor) -> bool:
     return _count(tensor) == 1 and tensor.dtype in INDICES
+
+
+def _is_few_integers(tensor: Tensor) -> bool:
+    return _is_like_a_shape(tensor) and tensor.dtype in INDICES
+
+
+def _cannot_be_on_the_host(tensor: Tensor) -> bool:
+    """TensorRT takes a small input on the host if a size follows from it, which works only for a list of integers."""
+    is_small_input = tensor.producer is None and _count(tensor) in range(_LARGEST_SHAPE_TENSOR + 1)
+    is_refused = is_small_input and (tensor.dtype not in INDICES or tensor.spec.rank > 1)
+    return is_refused or tensor.dtype in FLOATS or _is_from_plugin(tensor)
 
 
 def _is_like_a_shape(tensor: Tensor) -> bool:
