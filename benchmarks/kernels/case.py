@@ -53,17 +53,17 @@ class Between:
 
 
 class Data:
-    """Seeded tensors on the device that the benchmark runs on."""
+    """Seeded tensors on the device that the benchmark runs on. Floats have the type `dtype` unless another is given."""
 
-    def __init__(self, device: str, seed: int) -> None:
-        self.device = device
+    def __init__(self, device: str, seed: int, dtype: torch.dtype = torch.float16) -> None:
+        self.device, self.dtype = device, dtype
         torch.manual_seed(seed)
 
-    def normal(self, *shape: int, dtype: torch.dtype = torch.float16, scale: float = 1.0) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device).normal_(0, scale)
+    def normal(self, *shape: int, dtype: torch.dtype | None = None, scale: float = 1.0) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype or self.dtype, device=self.device).normal_(0, scale)
 
-    def uniform(self, *shape: int, dtype: torch.dtype = torch.float16, low: float = 0, high: float = 1) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device).uniform_(low, high)
+    def uniform(self, *shape: int, dtype: torch.dtype | None = None, low: float = 0, high: float = 1) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype or self.dtype, device=self.device).uniform_(low, high)
 
     def integers(self, *shape: int, low: int = 0, high: int, dtype: torch.dtype = torch.int64) -> torch.Tensor:
         return torch.randint(low, high, shape, dtype=dtype, device=self.device)

@@ -21,18 +21,21 @@ from . import cases
 from .calls import lowered_call, specs, to_numpy, to_torch
 from .case import Benchmark, Case, Data
 from .timing import (
+    FULL,
+    Effort,
     Timing,
     bytes_per_microsecond,
     copies_to_leave_cache,
     copy_microseconds,
     measure,
     operations_per_microsecond,
+    release_memory,
     stream,
 )
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 _COMPILERS = {"compile": None, "compile-overlap": {"triton.enable_pdl": True}}
-_TURNS = 2
+_KEPT_BYTES = 8 << 30
 _MOST_INTERPRETED_BYTES = 1 << 19
 
 
@@ -47,6 +50,8 @@ class Row:
     variants: bool
     interleaved: bool = False
     from_ptx: bool = False
+    compiled_peers: bool = True
+    effort: Effort = FULL
 
     @property
     def benchmark(self) -> Benchmark:
@@ -69,10 +74,11 @@ class Row:
         if not self.peers:
             return {}
         found = {"eager": case.torch}
-        if compiled and case.compile is not None:
+        if compiled and self.compiled_peers and case.compile is not None:
             for name, options in _COMPILERS.items():
                 found[name] = torch.compile(case.torch, **{"dynamic": False, **case.compile}, options=options)
-        return found | {name: peer for name, peer in case.peers.items() if peer is not None}
+        others = {name: peer for name, peer in case.peers.items() if peer is not None}
+        return found | {name: peer for name, peer in others.items() if self.compiled_peers or "compile" not in name}
 
 
 def topics() -> list[str]:
@@ -85,11 +91,12 @@ def benchmarks_in(topic: str) -> dict[str, Benchmark]:
 
 
 def run(action: Callable[[Row], dict[str, Any]], row: Row) -> dict[str, Any]:
-    torch.backends.cudnn.benchmark = True
-    # Without a reset, the sizes of earlier rows would count towards the limit on recompiles.
-    torch.compiler.reset()
-    # Past that limit a compiled peer would silently run eagerly, and look slower than it is.
-    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    torch.backends.cudnn.benchmark = row.effort == FULL
+    if row.peers and row.compiled_peers:
+        # Without a reset, the sizes of earlier rows would count towards the limit on recompiles.
+        torch.compiler.reset()
+        # Past that limit a compiled peer would silently run eagerly, and look slower than it is.
+        torch._dynamo.config.fail_on_recompile_limit_hit = True
     result = {"topic": row.topic, "name": row.name, "size": row.size, "arguments": row.arguments}
     try:
         with torch.no_grad(), nullcontext() if action is dry_run else torch.cuda.stream(stream()):
@@ -97,7 +104,7 @@ def run(action: Callable[[Row], dict[str, Any]], row: Row) -> dict[str, Any]:
     except Exception:
         return result | {"failures": {"case": traceback.format_exc(-3)}}
     finally:
-        torch.cuda.empty_cache()  # the memory of a CUDA graph is not reused otherwise
+        release_memory(_KEPT_BYTES if action is time else 0)  # the other actions share the GPU among processes
 
 
 def prepare(row: Row) -> dict[str, Any]:
@@ -108,6 +115,15 @@ def prepare(row: Row) -> dict[str, Any]:
     for name, peer in row.rivals(case).items():
         _attempt(failures, name, peer, *case.inputs)
     torch.cuda.synchronize()
+    return {"failures": failures}
+
+
+def verify(row: Row) -> dict[str, Any]:
+    """Compile the plugin and check its result on the GPU, without timing it."""
+    case, failures = row.case("cuda"), {}
+    expected = _expected(case)
+    for label, plugin, dynamic in row.forms(case):
+        _attempt(failures, label, _checked, row, case, plugin, dynamic, expected)
     return {"failures": failures}
 
 
@@ -147,12 +163,10 @@ def time(row: Row) -> dict[str, Any]:
         for _ in range(copies_to_leave_cache(traffic) - 1)
     ]
 
-    def checked(plugin: Plugin, dynamic: bool) -> Callable[..., Any]:
-        call = lowered_call(_lower(row, case, plugin, dynamic))
-        _check(case, call(*case.inputs, poison=True), expected)
-        return call
-
-    ours = {label: _attempt(failures, label, checked, plugin, dynamic) for label, plugin, dynamic in row.forms(case)}
+    ours = {
+        label: _attempt(failures, label, _checked, row, case, plugin, dynamic, expected)
+        for label, plugin, dynamic in row.forms(case)
+    }
     entries = ours | row.rivals(case)
     if row.interleaved:
         entries = {
@@ -160,8 +174,10 @@ def time(row: Row) -> dict[str, Any]:
         }
     best: dict[str, Timing] = {}
     # Time the entries in turns, so that a slow spell of the GPU (as after a large case) does not fall on just one.
-    for label in [*entries] * _TURNS:
-        if label not in failures and (timing := _attempt(failures, label, measure, entries[label], input_sets)):
+    for label in [*entries] * row.effort.turns:
+        if label in failures:
+            continue
+        if timing := _attempt(failures, label, measure, entries[label], input_sets, row.effort):
             best[label] = min(timing, best.get(label, timing))
     peers = {name: timing for name, timing in best.items() if name not in ours}
     arithmetic = case.operations and case.operations / operations_per_microsecond(case.unit)
@@ -171,11 +187,17 @@ def time(row: Row) -> dict[str, Any]:
         "peers": {name: timing.microseconds for name, timing in peers.items()},
         "not_graphed": [name for name, timing in peers.items() if not timing.graphed],
         "floor": max(traffic / bytes_per_microsecond(), arithmetic),
-        "copy": copy_microseconds(traffic),
+        "copy": copy_microseconds(traffic, row.effort),
         "bytes": traffic,
         "operations": case.operations,
         "failures": failures,
     }
+
+
+def _checked(row: Row, case: Case, plugin: Plugin, dynamic: bool, expected: list[torch.Tensor]) -> Callable[..., Any]:
+    call = lowered_call(_lower(row, case, plugin, dynamic))
+    _check(case, call(*case.inputs, poison=True), expected)
+    return call
 
 
 def _after(earlier: Callable[[], Any], call: Callable[..., Any], *inputs: Any) -> Any:
@@ -221,7 +243,7 @@ def _check(case: Case, outputs: list[torch.Tensor], expected: list[torch.Tensor]
             assert torch.equal(output, wanted.to(output.dtype)), f"output {index} differs"
             continue
         difference, wanted = output.float() - wanted.float(), wanted.float()
-        overall, worst = (difference.norm(order) / wanted.norm(order) for order in (2, torch.inf))
+        overall, worst = (difference.norm(order) / wanted.norm(order).clamp(min=1e-30) for order in (2, torch.inf))
         assert overall <= tolerance and worst <= 10 * tolerance, (
             f"output {index} is off by {overall:.2g}, at worst {worst:.2g}"
         )

@@ -13,9 +13,20 @@ import torch
 
 from onnx2trtplug.sdk import cdiv
 
-_REPLAY_MICROSECONDS = 3000
-_MOST_CALLS = 100
-_REPLAYS = 5
+
+class Effort(NamedTuple):
+    """How long a measurement takes."""
+
+    replay_microseconds: int = 3000
+    most_calls: int = 100
+    """The most calls in one graph."""
+    replays: int = 5
+    turns: int = 2
+    """How often each entry of a row is measured. The best time counts."""
+
+
+FULL = Effort()
+QUICK = Effort(replay_microseconds=600, most_calls=32, replays=3, turns=1)
 
 
 class Timing(NamedTuple):
@@ -57,12 +68,12 @@ class OnDefaultStream:
     def microseconds(self, input_sets: Sequence[Sequence[Any]]) -> float:
         self(*input_sets[0])
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            for inputs in itertools.islice(itertools.cycle(input_sets), _REPLAYS):
+            for inputs in itertools.islice(itertools.cycle(input_sets), FULL.replays):
                 self(*inputs)
-        return sum(event.self_device_time_total for event in profile.key_averages()) / _REPLAYS
+        return sum(event.self_device_time_total for event in profile.key_averages()) / FULL.replays
 
 
-def measure(function: Callable[..., Any], input_sets: Sequence[Sequence[Any]]) -> Timing:
+def measure(function: Callable[..., Any], input_sets: Sequence[Sequence[Any]], effort: Effort = FULL) -> Timing:
     """Return the median time of a call over replays of a CUDA graph. The current stream must be `stream()`."""
     if isinstance(function, OnDefaultStream):
         return Timing(function.microseconds(input_sets), graphed=True)  # as in a graph, launches do not count
@@ -74,21 +85,38 @@ def measure(function: Callable[..., Any], input_sets: Sequence[Sequence[Any]]) -
 
     call()
     if _waits(call):
-        return Timing(_median(call, _REPLAYS), graphed=False)
+        return Timing(_median(call, effort.replays), graphed=False)
     # One slow call, as for an allocation, would make the graph hold so few calls that its own launch showed in the
     # time.
-    fitting = _REPLAY_MICROSECONDS / min(_median(lambda: function(*input_sets[0]), 1) for _ in range(3))
+    fitting = effort.replay_microseconds / min(_median(lambda: function(*input_sets[0]), 1) for _ in range(3))
     recent.clear()
-    calls = int(max(1, min(fitting, _MOST_CALLS), min(4 * fitting, len(input_sets))))
+    calls = int(max(1, min(fitting, effort.most_calls), min(4 * fitting, len(input_sets))))
     graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
+    graph.capture_begin(pool=_owner_of_pool().pool())
     try:
         for _ in range(calls):
             call()
     finally:
         graph.capture_end()
     graph.replay()
-    return Timing(_median(graph.replay, _REPLAYS) / calls, graphed=True)
+    return Timing(_median(graph.replay, effort.replays) / calls, graphed=True)
+
+
+@cache
+def _owner_of_pool() -> torch.cuda.CUDAGraph:
+    """Return a graph whose memory pool the others share. With a pool each, every measurement would allocate anew."""
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    torch.zeros(1, device="cuda")
+    graph.capture_end()
+    return graph
+
+
+def release_memory(kept_bytes: int = 0) -> None:
+    """Give PyTorch's unused memory back to the driver, if it holds more than `kept_bytes`."""
+    if torch.cuda.memory_reserved() > kept_bytes:
+        _owner_of_pool.cache_clear()
+        torch.cuda.empty_cache()
 
 
 def _waits(call: Callable[[], None]) -> bool:
@@ -112,10 +140,10 @@ def _median(call: Callable[[], object], count: int) -> float:
     return 1000 * statistics.median(start.elapsed_time(end) for start, end in itertools.pairwise(events))
 
 
-def copy_microseconds(traffic: int) -> float:
+def copy_microseconds(traffic: int, effort: Effort = FULL) -> float:
     """Time PyTorch's simplest kernel that reads and writes this many bytes in all, its launch included."""
     sources = [[torch.randn(max(traffic // 8, 1), device="cuda")] for _ in range(copies_to_leave_cache(traffic))]
-    return measure(torch.neg, sources).microseconds
+    return measure(torch.neg, sources, effort).microseconds
 
 
 @cache
