@@ -2,7 +2,7 @@
 
 Each file in cases/ holds functions that make a Case from sizes; cases/clip.py is the shortest.
 
-    python -m benchmarks.kernels                      everything
+    python -m benchmarks.kernels --jobs 15            everything, compiled in 15 processes
     python -m benchmarks.kernels clip --dry-run       no GPU: compile, run the peers, check the result
     python -m benchmarks.kernels clip --seed 1 --prepare && python -m benchmarks.kernels clip --seed 1
     python -m benchmarks.kernels clip --sizes large --shapes static --no-peers --variants

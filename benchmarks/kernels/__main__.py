@@ -7,7 +7,6 @@ import os
 import random
 import statistics
 import sys
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -18,7 +17,7 @@ from typing import Any
 import torch
 
 from . import __doc__ as usage
-from . import rows, timing
+from . import rows, timing, workers
 from .rows import Row
 
 
@@ -33,7 +32,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--interleaved", action="store_true", help="time a small ordinary kernel before every call")
     parser.add_argument("--from-ptx", action="store_true", help="time the SM 8.x code, which most engines hold")
     parser.add_argument("--prepare", action="store_true", help="only compile, for a later run with the same --seed")
-    parser.add_argument("--jobs", type=int, default=4, help="processes for --prepare (default: 4)")
+    parser.add_argument("--jobs", type=int, help="processes that compile (default: 1, or 4 with --prepare)")
     parser.add_argument("--dry-run", action="store_true", help="check the cases on the CPU")
     parser.add_argument("--json", type=Path, help="write the results here, after every row")
     return parser.parse_args()
@@ -77,13 +76,12 @@ def describe(result: dict[str, Any]) -> str:
 def main() -> int:
     options = parse()
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool of processes takes seconds to start and to stop
-    warnings.filterwarnings("ignore", "Synchronization debug mode")
     selected = list(select(options))
     if not selected:
         sys.exit(f"No case has such a name and size. The files are: {', '.join(rows.topics())}.")
     report: dict[str, Any] = {"seed": options.seed, "torch": torch.__version__, "triton": version("triton")}
     if options.prepare:
-        pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
+        pool = ProcessPoolExecutor(options.jobs or 4, multiprocessing.get_context("spawn"))
         results = pool.map(partial(rows.run, rows.prepare), selected)
     elif options.dry_run:
         results = map(partial(rows.run, rows.dry_run), selected)
@@ -93,7 +91,11 @@ def main() -> int:
         with torch.cuda.stream(timing.stream()):
             report |= {"gpu": torch.cuda.get_device_name(), "GB/s": round(timing.bytes_per_microsecond() / 1000)}
         print("Times are in microseconds. * marks a peer that cannot be captured in a CUDA graph.")
-        results = map(partial(rows.run, rows.time), selected)
+        if options.jobs:
+            timing.release_memory()
+            results = workers.compile_and_time(selected, options.jobs)
+        else:
+            results = map(partial(rows.run, rows.time), selected)
     print(", ".join(f"{key} {value}" for key, value in report.items()), flush=True)
 
     done = report["rows"] = []

@@ -93,9 +93,9 @@ def benchmarks_in(topic: str) -> dict[str, Benchmark]:
 def run(action: Callable[[Row], dict[str, Any]], row: Row) -> dict[str, Any]:
     torch.backends.cudnn.benchmark = row.effort == FULL
     if row.peers and row.compiled_peers:
-        # Without a reset, the sizes of earlier rows would count towards the limit on recompiles.
-        torch.compiler.reset()
-        # Past that limit a compiled peer would silently run eagerly, and look slower than it is.
+        importlib.import_module("torch._dynamo")  # it takes seconds, which other rows need not spend
+        # Rows share functions, so each counts as a recompile. Past the limit, a peer would run eagerly and look slow.
+        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
         torch._dynamo.config.fail_on_recompile_limit_hit = True
     result = {"topic": row.topic, "name": row.name, "size": row.size, "arguments": row.arguments}
     try:

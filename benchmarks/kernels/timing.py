@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import statistics
+import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 import torch
 
 from onnx2trtplug.sdk import cdiv
+
+_HEAD_START_CYCLES = 600_000
 
 
 class Effort(NamedTuple):
@@ -26,7 +29,7 @@ class Effort(NamedTuple):
 
 
 FULL = Effort()
-QUICK = Effort(replay_microseconds=600, most_calls=32, replays=3, turns=1)
+QUICK = Effort(replay_microseconds=1000, most_calls=40, replays=3, turns=1)
 
 
 class Timing(NamedTuple):
@@ -88,7 +91,7 @@ def measure(function: Callable[..., Any], input_sets: Sequence[Sequence[Any]], e
         return Timing(_median(call, effort.replays), graphed=False)
     # One slow call, as for an allocation, would make the graph hold so few calls that its own launch showed in the
     # time.
-    fitting = effort.replay_microseconds / min(_median(lambda: function(*input_sets[0]), 1) for _ in range(3))
+    fitting = effort.replay_microseconds / min(_on_gpu(lambda: function(*input_sets[0]), 1) for _ in range(3))
     recent.clear()
     calls = int(max(1, min(fitting, effort.most_calls), min(4 * fitting, len(input_sets))))
     graph = torch.cuda.CUDAGraph()
@@ -99,7 +102,7 @@ def measure(function: Callable[..., Any], input_sets: Sequence[Sequence[Any]], e
     finally:
         graph.capture_end()
     graph.replay()
-    return Timing(_median(graph.replay, effort.replays) / calls, graphed=True)
+    return Timing(_on_gpu(graph.replay, effort.replays) / calls, graphed=True)
 
 
 @cache
@@ -120,7 +123,9 @@ def release_memory(kept_bytes: int = 0) -> None:
 
 
 def _waits(call: Callable[[], None]) -> bool:
-    torch.cuda.set_sync_debug_mode("error")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        torch.cuda.set_sync_debug_mode("error")
     try:
         call()
     except RuntimeError:
@@ -128,6 +133,12 @@ def _waits(call: Callable[[], None]) -> bool:
     finally:
         torch.cuda.set_sync_debug_mode("default")
     return False
+
+
+def _on_gpu(call: Callable[[], object], count: int) -> float:
+    """Return the median time of a call. The GPU is kept busy at first, so that it need not wait for the launches."""
+    torch.cuda._sleep(_HEAD_START_CYCLES)
+    return _median(call, count)
 
 
 def _median(call: Callable[[], object], count: int) -> float:

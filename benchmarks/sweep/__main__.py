@@ -7,7 +7,6 @@ import random
 import sys
 import tempfile
 import time
-import warnings
 from pathlib import Path
 
 import torch
@@ -73,7 +72,6 @@ def sweep(options: argparse.Namespace, selected: list[DrawnRow], path: Path) -> 
 def main() -> int:
     options = parse()
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    warnings.filterwarnings("ignore", "Synchronization debug mode")
     if not (selected := select(options)):
         sys.exit(f"No case has such a name, or a row is not given as CASE:NUMBER. The cases are: {', '.join(RANGES)}.")
     if not options.dry_run and not torch.cuda.is_available():

@@ -243,7 +243,7 @@ def _gelu(draw: Draw) -> Arguments:
     return {"rows": rows, "length": length, "approximate": draw.choice("none", "tanh")}
 
 
-@drawn("reduce")
+@drawn(off=("reduce",))
 def _reduce(draw: Draw) -> Arguments:
     return {
         "shape": draw.shape((2, draw.choice(64, 1 << 20)), (1, draw.choice(64, 1 << 16))),
