@@ -80,9 +80,10 @@ def main() -> int:
     if not selected:
         sys.exit(f"No case has such a name and size. The files are: {', '.join(rows.topics())}.")
     report: dict[str, Any] = {"seed": options.seed, "torch": torch.__version__, "triton": version("triton")}
+    prepare, time = partial(rows.run, rows.prepare), partial(rows.run, rows.time)
     if options.prepare:
         pool = ProcessPoolExecutor(options.jobs or 4, multiprocessing.get_context("spawn"))
-        results = pool.map(partial(rows.run, rows.prepare), selected)
+        results = pool.map(prepare, selected)
     elif options.dry_run:
         results = map(partial(rows.run, rows.dry_run), selected)
     elif not torch.cuda.is_available():
@@ -93,9 +94,9 @@ def main() -> int:
         print("Times are in microseconds. * marks a peer that cannot be captured in a CUDA graph.")
         if options.jobs:
             timing.release_memory()
-            results = workers.compile_and_time(selected, options.jobs)
+            results = workers.compile_and_time(selected, options.jobs, prepare, time)
         else:
-            results = map(partial(rows.run, rows.time), selected)
+            results = map(time, selected)
     print(", ".join(f"{key} {value}" for key, value in report.items()), flush=True)
 
     done = report["rows"] = []

@@ -7,36 +7,42 @@ of torch.compile than on measuring them.
 from __future__ import annotations
 
 import multiprocessing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from queue import SimpleQueue
-from typing import Any
+from typing import TypeVar
 
-from . import rows, timing
+from . import timing
+
+Row = TypeVar("Row")
+Result = TypeVar("Result")
 
 
-def compile_and_time(selected: Sequence[rows.Row], jobs: int) -> Iterator[dict[str, Any]]:
+def compile_and_time(
+    selected: Sequence[Row], jobs: int, prepare: Callable[[Row], object], time: Callable[[Row], Result]
+) -> Iterator[Result]:
+    """Yield `time(row)` for each row, once `prepare` has run for all. The rows and the functions must be picklable."""
     with ExitStack() as stack:
         idle: SimpleQueue[ProcessPoolExecutor] = SimpleQueue()
         for _ in range(jobs):
             idle.put(stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))))
 
-        def prepare(row: rows.Row) -> ProcessPoolExecutor:
+        def prepared_by(row: Row) -> ProcessPoolExecutor:
             worker = idle.get()
             try:
-                worker.submit(rows.run, rows.prepare, row).result()  # whatever fails here fails again when it is timed
+                worker.submit(prepare, row).result()  # whatever fails here fails again when it is timed
             finally:
                 idle.put(worker)
             return worker
 
         with ThreadPoolExecutor(jobs) as threads:
-            owners = list(threads.map(prepare, selected))
+            owners = list(threads.map(prepared_by, selected))
         for row, worker in zip(selected, owners, strict=True):
-            yield worker.submit(_time, row).result()
+            yield worker.submit(_time, time, row).result()
 
 
-def _time(row: rows.Row) -> dict[str, Any]:
-    result = rows.run(rows.time, row)
+def _time(time: Callable[[Row], Result], row: Row) -> Result:
+    result = time(row)
     timing.release_memory()  # the next row is another process's
     return result
