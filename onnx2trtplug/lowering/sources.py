@@ -85,15 +85,29 @@ def fingerprint(value: Any, callers: tuple[Any, ...] = ()) -> str:
     if belongs_to_triton(value):
         return fingerprint(value.value, callers) if type(value).__name__ == "constexpr" else repr(value)
     if hasattr(value, "__dict__") and not any(value is caller for caller in callers):
-        return f"{value!r}{fingerprint(_public_attributes(value), (*callers, value))}"
+        return f"{value!r}{fingerprint(_public_attributes(value, callers), (*callers, value))}"
     return repr(value)
 
 
-def _public_attributes(value: Any) -> list[tuple[str, Any]]:
+def _public_attributes(value: Any, callers: tuple[Any, ...]) -> list[tuple[str, Any]]:
     """Return what a kernel can read from a class or an object of settings, inherited attributes included."""
     owners = value.__mro__ if isinstance(value, type) else (value, *type(value).__mro__)
     found = [(name, item) for owner in owners for name, item in vars(owner).items() if not name.startswith("_")]
-    return [(name, item) for name, item in found if not inspect.isroutine(item)]
+    # A property may return a new object of its own class, which would lead on for ever.
+    is_readable = not isinstance(value, type) and not any(type(caller) is type(value) for caller in callers)
+    return [
+        (name, _property_of(value, item) if isinstance(item, property) and is_readable else item)
+        for name, item in found
+        if not inspect.isroutine(item)
+    ]
+
+
+def _property_of(value: Any, item: property) -> Any:
+    """Return what the property gives. The text of the property itself holds an address, which differs in every run."""
+    try:
+        return item.__get__(value)
+    except Exception:  # then no kernel can read it either
+        return None
 
 
 @cache
