@@ -1,37 +1,149 @@
-"""The partial inverse of max pooling."""
+"""The partial inverse of max pooling.
+
+Indices from a max pooling lie in their own windows, so each output can look for its value in the few windows that
+cover it. Any others are scattered by three more kernels, which settle equal indices with atomic operations.
+"""
 
 import math
 from typing import Any, ClassVar
 
 import numpy as np
 
-from onnx2trtplug.sdk import FLOATS, INDICES, Buffer, Launcher, Spec, cdiv, int32, kernel, require, tl
+from onnx2trtplug.sdk import (
+    FLOATS,
+    INDICES,
+    Buffer,
+    Launcher,
+    Spec,
+    cdiv,
+    int32,
+    kernel,
+    maximum,
+    minimum,
+    product,
+    require,
+    tl,
+)
 
+from ..common.division import divide, divisor_of
 from ..common.shapes import differ, require_same
-from ._windows import Windowed
+from ._windows import Windowed, launch_by_pixel, planes_and_pixels
 
 BLOCK = 1024
+LOADS = 8
+"""The indices that a thread of `gather_windows` should load together."""
+MOST_COMPARISONS = 64
+"""The most comparisons that such a thread makes for one plane. They are unrolled."""
 
 
 @kernel
-def clear_claims(claims: tl.tensor, size: tl.tensor) -> None:
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(claims + at, -1, at < size)
+def is_in_window(place: tl.tensor, coordinates: Any, axes: Any, WINDOW: tl.constexpr) -> tl.tensor:
+    """Return whether a place in a plane lies in the window with these coordinates."""
+    rest, inside = place.to(tl.uint32), place >= 0
+    for axis in tl.static_range(len(axes) - 1, -1, -1):
+        if axis > 0:
+            rest, position = divide(rest, axes[axis][2])
+        else:
+            position = rest
+        tap = position.to(tl.int32) + axes[axis][0] - coordinates[axis] * WINDOW.strides[axis]
+        inside &= tap.to(tl.uint32) < WINDOW.size[axis]
+    return inside
 
 
 @kernel
-def claim_places(indices: tl.tensor, claims: tl.tensor, count: tl.tensor, size: tl.tensor) -> None:
-    """Overlapping windows can name one place twice. The greatest claim is that of the last."""
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    index = tl.load(indices + at, at < count, -1)
-    tl.atomic_max(claims + index, at.to(tl.int32), (index >= 0) & (index < size), sem="relaxed")
+def gather_windows(
+    tensors: Any, axes: Any, sizes: Any, LINES: tl.constexpr, WINDOW: tl.constexpr, layout: Any, TILE: Any
+) -> None:
+    """Each output looks for its own index in the windows that cover it, and sets a flag if one points elsewhere.
+
+    The padded output is cut into cells of the size of the strides. A thread takes one column of a cell, which has LINES
+    outputs. For each axis, `axes` holds the padding before it, the windows, a divisor for its length, and the number
+    of windows that cover a cell. `sizes` holds the areas of the input and the output, and the size of the output.
+    """
+    x, indices, y, has_strays = tensors
+    LAST: tl.constexpr = len(axes) - 1
+    planes, pixel, coordinates = planes_and_pixels(layout, TILE)
+    cell: Any = ()
+    for axis in tl.static_range(len(axes)):
+        cell += (coordinates[axis] // WINDOW.strides[axis] if axis == LAST else coordinates[axis],)
+    loaded: Any = ()
+    for visit in tl.static_range(TILE[2]):
+        rest, offset, exists, stride = TILE[2] - 1 - visit, 0, pixel >= 0, 1
+        for axis in tl.static_range(LAST, -1, -1):
+            window, rest = cell[axis] - rest % axes[axis][3], rest // axes[axis][3]
+            exists &= window.to(tl.uint32) < tl.cast(axes[axis][1], tl.uint32)
+            offset, stride = offset + window * stride, stride * tl.cast(axes[axis][1], tl.int32)
+        for at in tl.static_range(len(planes)):
+            index = tl.load(indices + planes[at] * sizes[0] + offset, exists, -1).to(tl.int64)
+            loaded += ((index, tl.load(x + planes[at] * sizes[0] + offset, exists, 0.0)),)
+    places: Any = ()
+    for at in tl.static_range(len(loaded)):
+        within = loaded[at][0] - planes[at % len(planes)] * sizes[1]
+        places += (tl.where(within.to(tl.uint64) < tl.cast(sizes[1], tl.uint64), within.to(tl.int32), -1),)
+
+    for line in tl.static_range(LINES):
+        rest, place, exists, stride = line, 0, pixel >= 0, 1
+        for axis in tl.static_range(LAST, -1, -1):
+            position = coordinates[axis]
+            if axis < LAST:
+                position = position * WINDOW.strides[axis] + rest % WINDOW.strides[axis]
+                rest //= WINDOW.strides[axis]
+            position -= axes[axis][0]
+            exists &= position.to(tl.uint32) < tl.cast(axes[axis][2][0], tl.uint32)
+            place, stride = place + position * stride, stride * tl.cast(axes[axis][2][0], tl.int32)
+        for at in tl.static_range(len(planes)):
+            value = tl.zeros(pixel.shape, x.dtype.element_ty)
+            for each in tl.static_range(at, len(loaded), len(planes)):
+                value = tl.where(places[each] == place, loaded[each][1], value)
+            tl.store(y + planes[at] * sizes[1] + place, value, exists)
+
+    # The last window that was visited is the cell's own, so every index is checked by some thread.
+    strays = pixel < 0
+    for at in tl.static_range(len(loaded) - len(planes), len(loaded)):
+        is_valid = loaded[at][0].to(tl.uint64) < tl.cast(sizes[2], tl.uint64)
+        strays |= is_valid & ~is_in_window(places[at], cell, axes, WINDOW)
+    tl.store(has_strays + pixel * 0, 1, strays)
 
 
 @kernel
-def fill_places(x: tl.tensor, claims: tl.tensor, y: tl.tensor, size: tl.tensor) -> None:
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    claim = tl.load(claims + at, at < size, -1)
-    tl.store(y + at, tl.load(x + claim, claim >= 0, 0.0), at < size)
+def blocks_of(size: tl.tensor, flags: Any, FLAG: tl.constexpr) -> Any:
+    """Return the range of this program's blocks. It is empty if there are flags and this one is not set."""
+    end = tl.cast(size, tl.int64)
+    if flags is not None:
+        end *= tl.load(flags + FLAG)
+    return tl.program_id(0).to(tl.int64) * BLOCK, end, tl.num_programs(0) * BLOCK
+
+
+@kernel
+def clear_claims(claims: tl.tensor, size: tl.tensor, flags: Any) -> None:
+    """The first flag must be 0 again for the next call, so the later kernels read a copy."""
+    if flags is not None:
+        tl.store(flags + 1, tl.load(flags), tl.program_id(0) == 0)
+    start, end, step = blocks_of(size, flags, 0)
+    for first in range(start, end, step):
+        at = first + tl.arange(0, BLOCK)
+        tl.store(claims + at, -1, at < size)
+
+
+@kernel
+def claim_places(indices: tl.tensor, claims: tl.tensor, count: tl.tensor, size: tl.tensor, flags: Any) -> None:
+    """Several indices can name one place. The greatest claim is that of the last."""
+    if flags is not None:
+        tl.store(flags, 0, tl.program_id(0) == 0)
+    start, end, step = blocks_of(count, flags, 1)
+    for first in range(start, end, step):
+        at = first + tl.arange(0, BLOCK)
+        index = tl.load(indices + at, at < count, -1)
+        tl.atomic_max(claims + index, at.to(tl.int32), (index >= 0) & (index < size), sem="relaxed")
+
+
+@kernel
+def fill_places(x: tl.tensor, claims: tl.tensor, y: tl.tensor, size: tl.tensor, flags: Any) -> None:
+    start, end, step = blocks_of(size, flags, 1)
+    for first in range(start, end, step):
+        at = first + tl.arange(0, BLOCK)
+        claim = tl.load(claims + at, at < size, -1)
+        tl.store(y + at, tl.load(x + claim, claim >= 0, 0.0), at < size)
 
 
 class Unpool(Windowed):
@@ -55,10 +167,35 @@ class Unpool(Windowed):
         (y,) = run.outputs
         require_same(run, x.shape, indices.shape, "x and indices differ in shape")
         run.require(x.size < 2**31, "x has 2^31 elements or more")
-        claims = run.workspace(int32, y.size)
-        run(clear_claims, cdiv(y.size, BLOCK), claims, y.size)
-        run(claim_places, cdiv(x.size, BLOCK), indices, claims, x.size, y.size)
-        run(fill_places, cdiv(y.size, BLOCK), x, claims, y, y.size)
+        if y.size == 0:
+            return
+        flags = self._launch_gather(run, x, indices)
+        # These kernels take any indices. After the gather they do nothing, unless it has set the flag.
+        claims, programs = run.workspace(int32, y.size), minimum(cdiv(y.size, BLOCK), 8 * run.processors)
+        run(clear_claims, programs, claims, y.size, flags)
+        run(claim_places, programs, indices, claims, x.size, y.size, flags)
+        run(fill_places, programs, x, claims, y, y.size, flags)
+
+    def _launch_gather(self, run: Launcher, x: Buffer, indices: Buffer) -> Buffer | None:
+        """Launch the kernel for indices that lie in their own windows, if those are small, and return its flags."""
+        (y,), window = run.outputs, self._window()
+        covering = [cdiv(size, stride) for size, stride in zip(window.size, window.strides, strict=True)]
+        visits, lines = math.prod(covering), math.prod(window.strides[:-1])
+        if visits * lines > MOST_COMPARISONS or x.size == 0:
+            return None
+        require_same(run, x.shape[:2], y.shape[:2], "x and the output differ in their batch or their channels")
+        axes, cells = [], []
+        for at, (count, length) in enumerate(zip(x.shape[2:], y.shape[2:], strict=True)):
+            before = self._pads()[at][0]
+            axes.append((before, count, divisor_of(length), covering[at]))
+            cells.append(maximum(count, cdiv(length + before, window.strides[at])))
+        flags, sizes = run.state(int32, 2), (product(x.shape[2:]), product(y.shape[2:]), y.size)
+        run.require(sizes[1] < 2**31, "a plane has 2^31 elements or more")
+        threads = (*cells[:-1], cells[-1] * window.strides[-1])
+        arguments = ((x, indices, y, flags), axes, sizes, lines, window)
+        together = max(LOADS // visits, 1)
+        launch_by_pixel(run, gather_windows, product(y.shape[:2]), threads, visits, together, *arguments)
+        return flags
 
     def reference(self, x: np.ndarray, indices: np.ndarray, shape: np.ndarray | None = None) -> np.ndarray:
         y = np.zeros(self._unpooled_shape(x) if shape is None else shape, x.dtype)

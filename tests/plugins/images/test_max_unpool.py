@@ -28,3 +28,30 @@ def test_the_last_of_equal_indices_wins_and_wild_ones_are_skipped(run_plugin):
 
 def test_the_kernels_compile():
     assert compile_plugin(Unpool(kernel_shape=(2,)), features(1, 2, 3), np.zeros((1, 2, 3), np.int64), dynamic=True)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_windows_agree_with_a_loop(run_plugin, seed):
+    """Indices lie in their windows in the first and the last call. In between, one is anywhere."""
+    random, rank = np.random.default_rng(seed), seed % 3 + 1
+    size, strides, counts = (random.integers(1, 4, rank) for _ in range(3))
+    before = random.integers(0, size)
+    shape = np.maximum((counts - 1) * strides + size - before + random.integers(-2, 3, rank), 1)
+    x = features(1, 3, *counts)
+    axes = zip(np.indices(x.shape)[2:], strides, size, before, strict=True)
+    places = [window * stride - pad + random.integers(0, taps, x.shape) for window, stride, taps, pad in axes]
+    within = np.ravel_multi_index([np.indices(x.shape)[1], *places], (3, *shape), mode="clip")
+    anywhere = within.copy()
+    anywhere.flat[random.integers(x.size)] = random.integers(3 * shape.prod())
+    plugin = Unpool(kernel_shape=size.tolist(), strides=strides.tolist(), pads=[*before.tolist(), *[0] * rank])
+    unpool = run_plugin.prepare(plugin, x, within, np.array([1, 3, *shape]), constants=[2])
+    for indices in within, anywhere, within:
+        expected = np.zeros((1, 3, *shape), float32)
+        for index, value in zip(indices.flat, x.flat, strict=True):
+            expected.flat[index] = value
+        np.testing.assert_array_equal(unpool(x, indices, np.array(expected.shape))[0], expected)
+
+
+def test_a_window_that_is_too_large_to_search(run_plugin):
+    x, indices = np.float32([[[1, 2]]]), np.array([[[69, 69]]])
+    assert_computes(run_plugin, Unpool(kernel_shape=(70,)), [x, indices], np.float32([[[*[0] * 69, 2, 0]]]), exact=True)
