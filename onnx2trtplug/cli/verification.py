@@ -93,7 +93,7 @@ def _rows(result: Verification) -> dict[str, list[str]]:
     matches = ", ".join(f"{name} {count}" for name, count in result.matches.items() if count)
     rows = {"Matches": [matches or "none"], "Inputs": [f"{name} {shape}" for name, shape in result.inputs.items()]}
     if result.kernels:
-        rows["Your kernels"] = describe_checks(result.kernels)
+        rows["Kernels"] = describe_checks(result.kernels)
     return rows | {_LEVELS[level.name]: _level_lines(level) for level in result.levels}
 
 

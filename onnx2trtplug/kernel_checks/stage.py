@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,14 +27,19 @@ _log = logging.getLogger(__name__)
 
 
 def check_kernels(
-    model: Model, requests: Sequence[Requests], targets: Sequence[int] = DEFAULT_TARGETS, enabled: bool = True
+    model: Model,
+    requests: Sequence[Requests],
+    targets: Sequence[int] = DEFAULT_TARGETS,
+    enabled: bool = True,
+    also: Collection[str] = (),
 ) -> list[KernelCheck]:
     """Return a record for each distinct use of a plugin that is not built in, up to the first that is wrong.
 
     `requests` is what `apply_shape_options` returned. If the check is not `enabled`, the records say so. If this
     machine's GPU is a target, a node with an autotuned kernel is also given its fastest configuration.
+    `also` names built-in plugins that are to be checked too.
     """
-    nodes = [node for node in model.nodes() if node.plugin is not None and not _is_builtin(node.plugin)]
+    nodes = [node for node in model.nodes() if node.plugin and (node.op in also or not _is_builtin(node.plugin))]
     if not nodes:
         return []
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,37 @@ from .. import host
 from ..definitions import Definitions
 from ..errors import CheckError, InputError, Unsupported
 from ..graph import Model, Node
+from ..graph.schemas import operator_names
 from ..kernel_checks.stage import check_kernels
 from ..lowering import choose_layouts, lower_plugin
 from ..plugin_api.registry import Registry, plugin_code
 from ..profiles.requests import apply_shape_options
 from ..report import KernelCheck
+from ..rewriting.finding import Match
 
 
-def check_users_kernels(original: Path, converted: Model, definitions: Definitions, enabled: bool) -> list[KernelCheck]:
-    """Run the check of kernels that `convert` runs, at the sizes that the options ask of the original model."""
+def check_unproven_kernels(
+    original: Path, converted: Model, definitions: Definitions, enabled: bool, stand_ins: Collection[str]
+) -> list[KernelCheck]:
+    """Run the check of kernels that `convert` runs, at the sizes that the options ask of the original model.
+
+    It also covers the built-in plugins in `stand_ins`, for which the original model gives nothing to compare with.
+    """
     options = definitions.options
     choose_layouts(converted)  # here and in the comparison that follows, the kernels are then those of an engine
-    if not options.plugin and not options.edit:
+    if not options.plugin and not options.edit and not stand_ins:
         return []
     requests = apply_shape_options(definitions.load_model(original), options)
-    return check_kernels(converted, requests, enabled=enabled)
+    return check_kernels(converted, requests, enabled=enabled, also=stand_ins)
+
+
+def stand_in_plugins(match: Match) -> list[str]:
+    """Return the plugins that `match` puts in the place of a custom operator, which ONNX Runtime cannot run."""
+    is_custom = [
+        node.domain != "com.microsoft" and not node.plugin and (node.domain or node.op not in operator_names())
+        for node in match.nodes
+    ]
+    return [node.op for node in match.draft.nodes if node.plugin] if any(is_custom) else []
 
 
 def run_interpreted(node: Node, arrays: list[np.ndarray | None]) -> Sequence[np.ndarray]:

@@ -42,7 +42,10 @@ class Verification:
     inputs: dict[str, list[int]]
     levels: list[Level]
     kernels: list[KernelCheck] = field(default_factory=list)
-    """The check of the kernels of plugins that are not built in. If one is wrong, no level is run."""
+    """The check of the kernels of plugins that are not built in, or that replace a custom operator.
+
+    If one is wrong, no level is run.
+    """
 
     @property
     def first_difference(self) -> Difference | None:

@@ -35,7 +35,7 @@ from ..samples.sizes import usual_sizes
 from ..tensors.comparison import Comparison
 from ..tensors.dtypes import is_float
 from .engines import engine_backend, run_engine, time_without_rules
-from .kernels import Kernels, check_users_kernels, run_interpreted
+from .kernels import Kernels, check_unproven_kernels, run_interpreted, stand_in_plugins
 from .outputs import Arrays, OutputCheck, run_model
 from .records import Difference, Level, Verification
 
@@ -57,12 +57,17 @@ def verify_model(
         # What is compared is the file that `rewrite` writes, read back.
         written = Path(folder, "converted.onnx")
         quiet = replace(options, verify=False, report=None, summary=None)
-        job, fed = Job(path, written, quiet, build=False), set[str]()
-        job.before_each_replacement = lambda match: fed.update(_feed_names(match))
+        job, fed, stand_ins = Job(path, written, quiet, build=False), set[str](), set[str]()
+
+        def note(match: Match) -> None:
+            fed.update(_feed_names(match))
+            stand_ins.update(stand_in_plugins(match))
+
+        job.before_each_replacement = note
         report = job.run()
         verifier = _Verifier(path, written, fed, load_definitions(quiet), inputs, tolerance)
         matches = {name: rule.matches for name, rule in report.rules.items()}
-        kernels = check_users_kernels(path, verifier.converted, verifier.definitions, options.verify)
+        kernels = check_unproven_kernels(path, verifier.converted, verifier.definitions, options.verify, stand_ins)
         if first_failure(kernels):
             return Verification(matches, {}, [], kernels)
         levels = [verifier.source_level(against or path)] if against or options.edit else []
