@@ -6,7 +6,7 @@ parameters:
   table_type: ""     # store them there as float16, bfloat16 or int8
   gpu_share: 1.0     # the other rows stay in pinned host memory
   frequencies: ""    # a file from `onnx2trtplug frequencies`, which says which rows go on the GPU
-  padding: 1         # pad the output, and the next layer's weights, to a multiple of this
+  padding: 8         # pad the output, and the next layer's weights, to a multiple of this
 patterns:
   moved(t): Reshape?(Transpose?(Flatten?(Reshape?(Transpose?(t, **_), **_), **_), **_), **_)
   cut(t): Slice?(Slice?(t, **_), **_)
@@ -34,10 +34,10 @@ replace:
 variants:
   - summary: The dense vector, then the products
     match:
-      interaction: Concat(dense, picked, axis=1) | Concat(dense, *row[i], axis=1)
+      interaction: &dense_first Concat(dense, picked, axis=1) | Concat(dense, *row[i], axis=1)
   - summary: The products, then the dense vector
     match:
-      interaction: Concat(picked, dense, axis=1)
+      interaction: &dense_last Concat(picked, dense, axis=1)
     let:
       dense_last: true
   - summary: With further features, or padding of the model's own
@@ -46,16 +46,30 @@ variants:
     replace:
       features: *plugin
       interaction: Concat(features, *rest, axis=1)
-  - summary: With the next layer, if it is to be padded
+  # TensorRT copies a product's operand to pad it to a multiple of 8, so the plugin writes those zeros itself.
+  - summary: The dense vector, then the products, padded for the next layer
     match:
-      layer: Gemm(interaction, weights, bias, transB=transposed) | MatMul(interaction, weights)
-    where:
-      - padding > 1 and not is_read_elsewhere(interaction)
+      interaction: *dense_first
+      layer: &layer Gemm(interaction, weights, bias, transB=transposed, alpha=alpha, beta=beta) | MatMul(interaction, weights)
+    where: &can_pad
+      - is_constant(weights) and rank(weights) == 2 and not is_read_elsewhere(interaction)
+      - padding > 1 and shape(weights)[transposed or 0] % padding != 0
     let:
       multiple: padding
-    replace:
+    replace: &padded
       features: *plugin
-      layer: Gemm(features, pad_to_multiple(weights, transposed or 0, padding), bias, transB=transposed)
+      layer: >-
+        Gemm(features, pad_to_multiple(weights, transposed or 0, padding), bias, transB=transposed, alpha=alpha, beta=beta)
+        if producer(layer) == "Gemm" else MatMul(features, pad_to_multiple(weights, 0, padding))
+  - summary: The products, then the dense vector, padded for the next layer
+    match:
+      interaction: *dense_last
+      layer: *layer
+    where: *can_pad
+    let:
+      dense_last: true
+      multiple: padding
+    replace: *padded
 examples:
   match:
     - |

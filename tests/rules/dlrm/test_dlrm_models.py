@@ -1,5 +1,6 @@
 """Whole DLRMs, from their exports to engines and their table files."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -82,7 +83,17 @@ def test_the_node_of_an_export_agrees_with_pytorch(run_plugin, model, either_fil
         with torch.no_grad():
             vector, expected = model.bottom(dense), model.features(dense, ids)
         (actual,) = call(vector.numpy(), ids.numpy(), *(table.value for table in node.inputs[2:]))
-        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=2e-6)
+        np.testing.assert_allclose(actual, nn.functional.pad(expected, (0, 1)), rtol=1e-5, atol=2e-6)
+
+
+@pytest.mark.parametrize("precision", [None, pytest.param("fp16", marks=pytest.mark.slow)])
+def test_the_builder_does_not_copy_the_output_to_pad_it(legacy_file, tmp_path, precision):
+    def concatenations(**settings):
+        """The engine holds the names of TensorRT-RTX's kernels, which are made from those of their operators."""
+        convert(legacy_file, tmp_path, backend="tensorrt-rtx", precision=precision, verify=False, set=settings)
+        return len(re.findall(rb"__myl_[A-Za-z]*Conc", (tmp_path / "dlrm.engine").read_bytes()))
+
+    assert concatenations() < concatenations(padding=1)
 
 
 def test_embedding_bags_convert_only_with_the_rules(tmp_path):
@@ -115,6 +126,7 @@ def test_int8_converts_and_stays_close_to_float(model, legacy_file, samples, tmp
     options = {"calibration_cache": tmp_path / "dlrm.cache", "precision": "fp16" if settings else None}
     report = convert(legacy_file, tmp_path, set=settings, **options)
     assert len(report.calibration.int8_plugins) == 1 and not report.calibration.missing
+    assert not report.calibration.float_layers  # the padded layer has the scale of the tensor that it used to read
 
     named = {f"dlrm-interaction.{name}": value for name, value in settings.items()}
     onnx2trtplug.rewrite(legacy_file, tmp_path / "int8.onnx", set=named, **options)

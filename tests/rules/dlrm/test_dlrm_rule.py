@@ -288,13 +288,44 @@ def test_a_large_static_batch_is_matched(tmp_path):
     assert rewritten(path).matches == 1
 
 
-@pytest.mark.parametrize("bias", [True, False])
-def test_padding_reaches_the_next_layers_weights(tmp_path, bias):
-    model = Model(lambda dense, vectors: model.layer(interact(dense, vectors)))
-    model.layer = nn.Linear(14, 3, bias=bias)
-    result = convert(model, [ids(BATCH, 3)], tmp_path, FIRST, parameters={"dlrm-interaction.padding": "32"})
-    assert result.ops == ["Relu", PLUGIN, "Gemm"]
-    assert result.plugin_nodes[0].output.shape[1] == 32
+class Layered(Model):
+    """Passes the 14 features to `apply`, with the weights and the bias of a layer."""
+
+    def __init__(self, apply, interaction=interact):
+        super().__init__(lambda dense, vectors: apply(interaction(dense, vectors), self.layer.weight, self.layer.bias))
+        self.layer = nn.Linear(14, 3)
+
+
+def dense_last(dense, vectors):
+    return torch.cat([gram(dense, vectors)[:, LOWER[0], LOWER[1]], dense], 1)
+
+
+@pytest.mark.parametrize(
+    ("apply", "interaction", "padding", "op", "length"),
+    [
+        (nn.functional.linear, interact, None, "Gemm", 16),
+        (nn.functional.linear, interact, 32, "Gemm", 32),
+        (nn.functional.linear, interact, 1, "Gemm", 14),
+        (nn.functional.linear, dense_last, None, "Gemm", 16),
+        (lambda x, w, b: nn.functional.linear(x, w), SPELLINGS["row slices"], None, "MatMul", 16),
+        (lambda x, w, b: torch.addmm(b, x, w.T, alpha=0.5, beta=3), interact, None, "Gemm", 16),
+    ],
+)
+def test_padding_reaches_the_next_layers_weights(tmp_path, apply, interaction, padding, op, length):
+    parameters = {"dlrm-interaction.padding": str(padding)} if padding else {}
+    result = convert(Layered(apply, interaction), [ids(BATCH, 3)], tmp_path, FIRST, parameters=parameters)
+    assert result.ops == ["Relu", PLUGIN, op]
+    assert result.plugin_nodes[0].output.shape[1] == length
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [lambda x, w, b: x @ (w.T * x.sum()), lambda x, w, b: torch.cat([x @ w.T, x], 1), lambda x, w, b: x @ w[0]],
+    ids=["computed weights", "another reader", "a vector of weights"],
+)
+def test_an_output_that_cannot_be_padded_keeps_its_length(tmp_path, apply):
+    (node,) = convert(Layered(apply), [ids(BATCH, 3)], tmp_path, FIRST).plugin_nodes
+    assert node.output.shape[1] == 14
 
 
 @pytest.mark.parametrize(
