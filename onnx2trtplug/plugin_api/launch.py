@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -174,6 +175,18 @@ class Launcher:
             launches.append(replace(launch, has_typed_numbers=has_typed_numbers, configuration=call.configuration))
         if when != 0:
             self.launches.append(replace(launches[0], alternatives=tuple(launches) if len(launches) > 1 else ()))
+
+    @contextmanager
+    def only_when(self, condition: Dim) -> Iterator[None]:
+        """Skip every launch that is made inside the block if `condition` is 0 for the sizes of the call."""
+        first = len(self.launches)
+        yield
+
+        def restricted(launch: Launch) -> Launch:
+            alternatives = tuple(map(restricted, launch.alternatives))
+            return replace(launch, when=launch.when * condition, alternatives=alternatives)
+
+        self.launches[first:] = [launch for launch in map(restricted, self.launches[first:]) if launch.when != 0]
 
     def require(self, condition: Dim, reason: str) -> None:
         """Fail, with `reason`, any call for whose sizes `condition` is 0. For equality, write `(a <= b) & (b <= a)`."""

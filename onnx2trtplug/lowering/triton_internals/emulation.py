@@ -106,6 +106,7 @@ def _patches(check: AccessCheck) -> list[tuple[Any, str, Any]]:
         (builder, "get_bf16", lambda value: scalar(value, tl.bfloat16).handle),
         (builder, "cast_impl", lambda source, dtype: _handle(source.data, dtype)),
         (builder, "create_splat", _splat),
+        (builder, "create_fma", lambda x, y, z: _handle(x.data.astype(np.float64) * y.data + z.data, z.dtype)),
         (builder, "create_extern_elementwise", _call_libdevice),
         (builder, "create_inline_asm", assembly),
         checked("create_masked_load", 0, 1, reads=True, writes=False),
