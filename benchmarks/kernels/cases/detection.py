@@ -186,9 +186,9 @@ def roi_align_channels_last(data: Data, flattened: bool = False, **sizes) -> Cas
     return in_channels_last(roi_align.make(data, **sizes), [1], [] if flattened else [0])
 
 
-@benchmark(**roi_align_pyramid.sizes)
-def roi_align_pyramid_channels_last(data: Data, **sizes) -> Case:
-    return in_channels_last(roi_align_pyramid.make(data, **sizes), [1, 2, 3, 4])
+@benchmark(**roi_align_pyramid.sizes, usual_flattened={"count": 1000, "size": 7, "ratio": 2, "flattened": True})
+def roi_align_pyramid_channels_last(data: Data, flattened: bool = False, **sizes) -> Case:
+    return in_channels_last(roi_align_pyramid.make(data, **sizes), [1, 2, 3, 4], [] if flattened else [0])
 
 
 @benchmark(usual=roi_pool.sizes["usual"], large=roi_pool.sizes["large"])

@@ -107,10 +107,9 @@ def resnet(data: Data, name: str, batch: int, size: tuple[int, int] = (56, 56), 
 
         return peer
 
-    peers = {
-        "compile-nhwc": torch.compile(channels_last(convolve), dynamic=False),
-        "cudnn-fused-nhwc": channels_last(cudnn_fused),
-    }
+    peers = {"cudnn-fused-nhwc": channels_last(cudnn_fused)}
+    if name == PROJECTION:  # With a 3x3 convolution, torch.compile is slower than cuDNN's fused calls at every size.
+        peers["compile-nhwc"] = torch.compile(channels_last(convolve), dynamic=False)
     case = replace(case, peers=peers if data.device == "cuda" else {}, compile=None)
     return in_int8(case, lambda *parts: fusion(name, *parts, ranges)) if int8 else case
 
@@ -121,19 +120,21 @@ RESNET_SIZES = {
     "large_int8": {"batch": 64, "int8": True},
     "awkward": {"batch": Between(5, 11), "size": (Between(61, 91, step=2), 75)},
 }
+ROW_MAJOR_SIZES = {size: RESNET_SIZES[size] for size in ("large_int8", "awkward")}
+"""Between convolutions the blocks are channels-last, except in INT8 and bfloat16 with full TensorRT."""
 
 
-@benchmark(**RESNET_SIZES)
+@benchmark(**ROW_MAJOR_SIZES)
 def resnet_br1_br2c(data: Data, **sizes: Any) -> Case:
     return resnet(data, PROJECTION, **sizes)
 
 
-@benchmark(**RESNET_SIZES)
+@benchmark(**ROW_MAJOR_SIZES)
 def resnet_br2b_br2c(data: Data, **sizes: Any) -> Case:
     return resnet(data, IDENTITY, **sizes)
 
 
-@benchmark(**RESNET_SIZES)
+@benchmark(**ROW_MAJOR_SIZES)
 def resnet_full(data: Data, **sizes: Any) -> Case:
     return resnet(data, FULL, **sizes)
 
