@@ -1,6 +1,7 @@
-"""Publishes the results of the kernel benchmarks: `python -m benchmarks.publish RESULTS.json`.
+"""Publishes the results of the kernel or the network benchmarks: `python -m benchmarks.publish RESULTS.json`.
 
-It writes the summary in docs/performance.md, and the full table and the chart in docs/kernel-times.md.
+It writes the networks and the kernels' summary in docs/performance.md, and the kernels' full table and chart in
+docs/kernel-times.md.
 """
 
 from __future__ import annotations
@@ -88,6 +89,21 @@ def full_table(report: dict[str, Any], rows: list[Result]) -> Iterator[str]:
             yield f"| {' | '.join(cells)} |"
 
 
+def networks_table(report: dict[str, Any]) -> Iterator[str]:
+    yield f"Microseconds on an {report['gpu']}, with PyTorch {report['torch']} and Triton {report['triton']}.\n"
+    yield "| Network | Rules | Plugins | Time | Fastest peer | Gain | Gain if the plugins were free |"
+    yield "| --- | --- | ---: | ---: | --- | ---: | ---: |"
+    for row in report["networks"]:
+        peer, theirs = min(row["peers"].items(), key=lambda item: item[1])
+        for options, ours in row["ours"].items():
+            first = [row["title"], options] if options == "default" else ["", f"`{options}`"]
+            compared = ["the same network", "", ""]
+            if ours["plugins"]:
+                compared = [f"{theirs:,.0f}, {peer}", f"{theirs / ours['time']:.2f}x", f"{theirs / ours['rest']:.2f}x"]
+            cells = [*first, str(ours["plugins"]), f"{ours['time']:,.0f}", *compared]
+            yield f"| {' | '.join(cells)} |"
+
+
 def chart(rows: list[Result], gpu: str) -> None:
     import matplotlib.pyplot as plt
 
@@ -148,22 +164,26 @@ def _time(row: Result, side: str, name: str | None) -> str:
     return _figure(row[side][name]) + "†" * (name in row["not_graphed"]) if name in row[side] else ""
 
 
-def replace_table(page: Path, lines: Iterable[str]) -> None:
-    """Replace the text between the page's two marker comments."""
-    between, text = r"(?s)(?<=<!-- kernels -->\n).*(?=<!-- end of kernels -->)", "".join(f"{line}\n" for line in lines)
-    updated, count = re.subn(between, lambda _: text, page.read_text(encoding="utf-8"))
+def replace_table(page: Path, name: str, lines: Iterable[str]) -> None:
+    """Replace the text between the page's two marker comments with this name."""
+    start, end, text = f"<!-- {name} -->", f"<!-- end of {name} -->", "".join(f"{line}\n" for line in lines)
+    updated, count = re.subn(rf"(?s)(?<={start}\n).*(?={end})", lambda _: text, page.read_text(encoding="utf-8"))
     if count != 1:
-        sys.exit(f"{page} lacks the comments <!-- kernels --> and <!-- end of kernels -->, which mark the table.")
+        sys.exit(f"{page} lacks the comments {start} and {end}, which mark the table.")
     page.write_text(updated, encoding="utf-8")
 
 
 def main() -> None:
     report = json.loads(Path(sys.argv[1]).read_text())
-    if failed := [f"{row['name']} {row['size']}" for row in report["rows"] if row["failures"]]:
+    rows = report.get("networks") or report["rows"]
+    if failed := [f"{row['name']} {row['size']}" for row in rows if row["failures"]]:
         sys.exit(f"These rows failed, so there is nothing to publish: {', '.join(failed)}")
-    replace_table(DOCS / "performance.md", summary(report, report["rows"]))
-    replace_table(DOCS / "kernel-times.md", full_table(report, report["rows"]))
-    chart(report["rows"], report["gpu"])
+    if "networks" in report:
+        replace_table(DOCS / "performance.md", "networks", networks_table(report))
+        return
+    replace_table(DOCS / "performance.md", "kernels", summary(report, rows))
+    replace_table(DOCS / "kernel-times.md", "kernels", full_table(report, rows))
+    chart(rows, report["gpu"])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Fused layers in PyTorch, in floats and with the rounding of a Q/DQ graph."""
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 
 from onnx2trtplug.sdk import float32
@@ -46,9 +47,17 @@ def fusion_shapes(name, narrow=64, outer=256):
     }[name]
 
 
-def convolve(x, weight, bias, skip=None):
-    y = F.conv2d(x, weight, bias, padding=weight.shape[-1] // 2)
+def convolve(x, weight, bias, skip=None, stride=1):
+    y = F.conv2d(x, weight, bias, stride, padding=weight.shape[-1] // 2)
     return (y if skip is None else y + skip).relu()
+
+
+def convolve_fused(x, weight, bias, skip=None, stride=1):
+    """The same as `convolve`, in one call of cuDNN."""
+    settings = (stride,) * 2, (weight.shape[-1] // 2,) * 2, (1, 1), 1
+    if skip is None:
+        return torch.cudnn_convolution_relu(x, weight, bias, *settings)
+    return torch.cudnn_convolution_add_relu(x, weight, skip, 1, bias, *settings)
 
 
 def fusion(name, maps, weights, ranges=None, convolve=convolve):

@@ -30,7 +30,16 @@ def test_the_summary_has_the_default_rules_and_the_full_table_has_every_row(tmp_
     assert table.count("usual: rows 8") == 3 and "7.00x" in table
 
 
+def test_a_network_is_compared_with_its_fastest_peer_unless_it_has_no_plugins():
+    ours = {"default": {"plugins": 0, "time": 100}, "--rule relu6": {"plugins": 35, "time": 125, "rest": 80}}
+    row = {"title": "Net", "peers": {"slow": 200, "fast": 100}, "ours": ours}
+    assert list(publish.networks_table({"gpu": "H100", "torch": "2", "triton": "3", "networks": [row]}))[-2:] == [
+        "| Net | default | 0 | 100 | the same network |  |  |",
+        "|  | `--rule relu6` | 35 | 125 | 100, fast | 0.80x | 1.25x |",
+    ]
+
+
 def test_a_page_without_its_markers_is_an_error(tmp_path):
     (page := tmp_path / "page.md").write_text("No markers.\n")
     with pytest.raises(SystemExit, match="lacks the comments"):
-        publish.replace_table(page, ["table"])
+        publish.replace_table(page, "kernels", ["table"])
