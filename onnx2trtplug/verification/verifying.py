@@ -34,6 +34,7 @@ from ..samples.generated import made_up_inputs
 from ..samples.sizes import usual_sizes
 from ..tensors.comparison import Comparison
 from ..tensors.dtypes import is_float
+from .draws import fix_draws
 from .engines import engine_backend, run_engine, time_without_rules
 from .kernels import Kernels, check_unproven_kernels, run_interpreted, stand_in_plugins
 from .outputs import Arrays, OutputCheck, run_model
@@ -104,6 +105,8 @@ class _Verifier:
         if repaired := repair_splits(original):
             _log.warning("The original has %d invalid exports of tensor_split, read as PyTorch means them.", repaired)
         self.converted = self._adopt(definitions.load_unedited(written))
+        self.why_not_engine = _why_random(self.converted)  # an engine draws its own numbers
+        fix_draws(original, self.converted)
         self.output_names = [tensor.name for tensor in original.graph.outputs]
         self.tolerance = tolerance
         self.requests = apply_shape_options(original, definitions.options)
@@ -130,8 +133,7 @@ class _Verifier:
             self.feeds, self.expected = feeds, dict(zip([tensor.name for tensor in wanted], values, strict=True))
             if not any(_is_all_nan(self.expected[name]) for name in self.output_names):
                 break
-        if random := [node.op for node in (*original.nodes(), *self.converted.nodes()) if is_random(node)]:
-            self.why_not_whole = f"the outputs of {random[0]} are random"
+        self.why_not_whole = _why_random(original) or _why_random(self.converted) or self.why_not_whole
 
     def level(self, name: str, run_plugin: RunPlugin) -> Level:
         _log.info("Comparing at the %s level", name)
@@ -215,8 +217,8 @@ class _Verifier:
             _record(level, result, Difference(tensor.name, "", rule, node))
 
     def _compare_outputs(self, level: Level, outputs: Arrays, run_plugin: RunPlugin | None) -> None:
-        if self.why_not_whole:
-            level.unchecked.append(f"end to end: {self.why_not_whole}")
+        if why := self.why_not_whole or (run_plugin is None and self.why_not_engine):
+            level.unchecked.append(f"end to end: {why}")
         else:
             self._output_check.add_to(level, outputs, run_plugin)
 
@@ -234,6 +236,10 @@ def _require_a_comparison(levels: list[Level]) -> None:
             "If the model needs particular inputs, give them with --inputs; if it has a custom operator, name a "
             "plugin for it with --plugin."
         )
+
+
+def _why_random(model: Model) -> str | None:
+    return next((f"the outputs of {node.op} are random" for node in model.nodes() if is_random(node)), None)
 
 
 def _is_all_nan(value: object) -> bool:

@@ -52,7 +52,7 @@ def test_an_order_that_rounding_changes_is_no_difference_but_wrong_scores_are(tm
     ("body", "reason"),
     [
         ("y = custom.Unknown(x)", "ONNX Runtime cannot run it"),
-        ("y = RandomNormalLike(x)", "random"),
+        ("p = Sigmoid(x) y = Bernoulli(p)", "random"),
         ("zero = Sub(x, x) y = Div(zero, zero)", "NaN throughout"),
     ],
 )

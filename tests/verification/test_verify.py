@@ -87,7 +87,7 @@ def test_a_model_that_cannot_run_is_still_compared_by_replacement(tmp_path):
 @pytest.mark.parametrize(
     ("last", "reason"),
     [
-        ("r = RandomNormalLike(x) y = Add(t, r)", "RandomNormalLike are random"),
+        ("p = Sigmoid(x) r = Bernoulli(p) y = Add(t, r)", "Bernoulli are random"),
         ("large = Pow(ten, nine) phase = Mul(t, large) y = Sin(phase)", "the original's own result changes"),
     ],
 )
@@ -96,7 +96,19 @@ def test_an_output_that_chance_or_rounding_decides_is_unchecked(tmp_path, last, 
     (tmp_path / "rule.yaml").write_text("rule: r\nmatch: {y: 'Div(s, Sqrt(s))'}\nreplace: {y: Sqrt(s)}")
     reference = level(onnx2trtplug.verify(model, rules=tmp_path / "rule.yaml", dim="N=64"), "reference")
     assert (reference.replacements, reference.differences) == (1, [])
-    assert reason in reference.unchecked[0]
+    assert reason in reference.unchecked[-1]
+
+
+@pytest.mark.parametrize(
+    "draw", ["RandomNormalLike<scale = 3.0>(x)", "RandomUniform<shape = [1], low = 2.0, high = 3.0>()"]
+)
+@pytest.mark.parametrize(("replacement", "differs"), [("Add(x, x)", False), ("Add(x, Neg(x))", True)])
+def test_a_model_that_draws_noise_is_compared_end_to_end(tmp_path, draw, replacement, differs):
+    model = save(tmp_path / "m.onnx", f"r = {draw} t = Sum(x, x) y = Mul(t, r)")
+    (tmp_path / "rule.yaml").write_text(f"rule: r\nmatch: {{y: 'Sum(x, x)'}}\nreplace: {{y: '{replacement}'}}")
+    reference = level(onnx2trtplug.verify(model, rules=tmp_path / "rule.yaml"), "reference")
+    assert (reference.outputs, reference.unchecked) == (1, [])
+    assert ("y" in [each.tensor for each in reference.differences]) == differs
 
 
 def test_the_engine_to_verify_is_built_for_the_inputs_and_writes_none_of_the_users_files(tmp_path):
