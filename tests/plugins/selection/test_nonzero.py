@@ -33,6 +33,13 @@ def test_every_bit_of_an_integer_counts(run_plugin, dtype):
     assert run_plugin(NonZero(), x)[0].tolist() == [[0, 1], [1, 0]]
 
 
+@pytest.mark.parametrize("length", [8192, 8225])
+def test_every_bit_of_a_byte_counts_in_whole_words_and_in_the_last(run_plugin, length):
+    x = np.random.default_rng(0).choice(np.uint8([0, 0, 0, 1, 2, 64, 127, 128, 255]), length).view(int8)
+    x[-1] = 1
+    assert_lists_nonzeros(run_plugin.prepare(NonZero(), x), x)
+
+
 def test_an_empty_input_after_a_full_one(run_plugin):
     run = run_plugin.prepare(NonZero(), sparse((4, 5), 1), dynamic={0: [0, 1]})
     for shape in (4, 5), (0, 5), (4, 0):
@@ -46,4 +53,4 @@ def test_large_tensors(run_on_gpu, shape, density):
 
 
 def test_it_compiles():
-    assert len(compile_plugin(NonZero(), sparse((4, 5), 1, bfloat16), dynamic={0: [0, 1]}).kernels) == 2
+    assert len(compile_plugin(NonZero(), sparse((4, 5), 1, bfloat16), dynamic={0: [0, 1]}).kernels) == 3
