@@ -1,10 +1,11 @@
 """Greedy non-maximum suppression, for many independent rows of candidates, in memory that grows with their number.
 
-A box is kept unless a better box that is kept overlaps it. That is serial, but most boxes can be settled at once:
+A box is kept unless a better box that is kept overlaps it. That is serial, but most boxes can be settled at once.
+A few short rows are left to `_short_rows`. Other rows are sorted, and then take these steps:
 
 1. `arrange` copies the boxes into a list in the order of their scores.
-2. `find_leaders` keeps every box that no better one overlaps, and `drop_covered` drops every box that a leader
-   overlaps. What remains is a smaller problem of the same kind, so the two can run again.
+2. In a round, `find_leaders` keeps every box that no better one overlaps, and `drop_covered` drops every box that a
+   leader overlaps. What remains is a smaller problem of the same kind, which the next round takes.
 3. `finish` goes through the remaining boxes in order, with one program for each row, and lists all that were kept.
 
 With many rows step 2 is left out, because step 3 alone then fills the GPU, and stops when it has enough boxes.
@@ -12,51 +13,38 @@ With many rows step 2 is left out, because step 3 alone then fills the GPU, and 
 A list is float32 [rows, FIELDS, length]. Its fields are four coordinates, the area, the class and the rank.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, float32, int32, kernel, minimum, tl
 
 from ..sort._launch import launch_sort
-from ._boxes import Boxes, load_corners, upright
+from ._boxes import Boxes
+from ._candidates import (
+    BY_CLASS,
+    Criteria,
+    Kept,
+    intersect,
+    iou_threshold,
+    limit_of,
+    load_candidates,
+    overlaps,
+    passes,
+    spread,
+)
+from ._short_rows import is_short, launch_short_rows
 
 FIELDS = 7
 DROPPED, OPEN, KEPT = 0, 1, 2
-COUNTERS = 4
-"""For each row: the leaders of the first round, the boxes that remain after it, and the leaders of the second."""
+ROUNDS = (128, 128, 1536)
+"""A row gets as many rounds as there are numbers here that its length exceeds."""
+COUNTERS = 8
+"""Each row has two counters for each round: the leaders that it found, and the boxes that remain after it."""
+HEAD = 4
+"""The first round looks for leaders in only the best 1 / HEAD of a row. Where boxes crowd, nearly all are there."""
 FEW, MANY, WARPS = 8, 256, 4
 """A step compares FEW boxes, which every thread holds, with MANY, which the threads of WARPS warps share out."""
-TILE, SCAN = 64, 2048
-
-
-class Criteria(NamedTuple):
-    """What decides which boxes are kept. The thresholds and the limit may be numbers or buffers of one element."""
-
-    score_threshold: Any
-    """A candidate's score must be greater than this. With None, any score but NaN will do."""
-    iou_threshold: Any
-    limit: Any
-    classes: Dim
-    joint: int
-    """0 if there is a row for each image and class. 1 if a row holds the scores of a whole image, as [box, class]."""
-    by_class: int
-    """1 if boxes in one row suppress only those of their own class."""
-    reorder: int
-    """1 if a box may have its corners either way round. Otherwise an inverted box overlaps nothing."""
-
-
-class Kept(NamedTuple):
-    columns: Buffer
-    """[rows, most]: where the kept boxes are in their row of the scores, best first. The rest is not written."""
-    counts: Buffer
-
-
-@kernel
-def _value(given: Any) -> Any:
-    """Return a number that is given as itself or as a buffer."""
-    if isinstance(given, tl.tensor):
-        return tl.load(given)
-    else:  # noqa: RET505  (Triton would compile what follows a return)
-        return given
+TILE, RUN, FINISH_WARPS = 64, 10, 8
+"""`finish` settles TILE boxes in a step. When it lists boxes, each thread reads the states of RUN in a step."""
 
 
 @kernel
@@ -87,133 +75,92 @@ def _append(boxes: tl.tensor, length: tl.tensor, counter: tl.tensor, box: Any, c
 
 
 @kernel
-def _spread(box: Any, AXIS: tl.constexpr) -> Any:
-    """Return the fields that overlaps depend on, as rows (AXIS 0) or as columns (AXIS 1)."""
-    corners = tl.expand_dims(box[0], AXIS), tl.expand_dims(box[1], AXIS), tl.expand_dims(box[2], AXIS)
-    rest = tl.expand_dims(box[3], AXIS), tl.expand_dims(box[4], AXIS), tl.expand_dims(box[5], AXIS)
-    return corners[0], corners[1], corners[2], rest[0], rest[1], rest[2]
-
-
-@kernel
-def _intersect(one: Any, other: Any) -> Any:
-    """Return the width, which is never negative, and the height of the intersection."""
-    width = tl.maximum(tl.minimum(one[2], other[2]) - tl.maximum(one[0], other[0]), 0.0)
-    return width, tl.minimum(one[3], other[3]) - tl.maximum(one[1], other[1])
-
-
-@kernel
-def _overlaps(one: Any, other: Any, threshold: tl.tensor, BY_CLASS: tl.constexpr) -> tl.tensor:
-    """Return whether the IoU is greater than the threshold. It is rounded exactly as ONNX Runtime rounds it."""
-    width, height = _intersect(one, other)
-    touches = width * height > 0
-    # Dividing 1 by 1 where the boxes are apart keeps the division off its slow path for zeros.
-    shared = tl.where(touches, width * height, 1.0)
-    hit = touches & (tl.div_rn(shared, tl.where(touches, one[4] + other[4] - shared, 1.0)) > threshold)
-    return hit & (one[5] == other[5]) if BY_CLASS else hit
-
-
-@kernel
 def _covered(
-    box: Any, boxes: tl.tensor, length: tl.tensor, count: tl.tensor, threshold: tl.tensor, BY_CLASS: tl.constexpr,
+    box: Any, boxes: tl.tensor, length: tl.tensor, count: tl.tensor, threshold: tl.tensor, criteria: Any,
     STEP: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """Return, for a column of boxes, whether any of the first `count` in a list overlaps each."""
     hits = tl.zeros((box[0].shape[0], STEP), tl.int1)
     for start in range(0, count, STEP):
         index = start + tl.arange(0, STEP)[None, :]
-        hits |= _overlaps(box, _load_list(boxes, length, index, index < count), threshold, BY_CLASS)
+        hits |= overlaps(box, _load_list(boxes, length, index, index < count), threshold, criteria)
     return tl.max(hits.to(tl.int32), 1) == 1
-
-
-@kernel
-def _locate(length: tl.tensor, PART: tl.constexpr) -> Any:
-    """Return this program's row, which part of it the program takes, and how many parts a row has."""
-    parts = tl.cdiv(tl.cast(length, tl.int32), PART)
-    return (tl.program_id(0) // parts).to(tl.int64), tl.program_id(0) % parts, parts
 
 
 @kernel
 def arrange(source: Any, ranked: Any, criteria: Any, work: Any, length: tl.tensor) -> None:
     boxes, states, counters = work
-    row, part, _parts = _locate(length, MANY)
-    rank = part * MANY + tl.arange(0, MANY)
+    parts = tl.cdiv(tl.cast(length, tl.int32), MANY)
+    row, rank = (tl.program_id(0) // parts).to(tl.int64), tl.program_id(0) % parts * MANY + tl.arange(0, MANY)
     inside = rank < length
-    score = tl.load(ranked[0] + row * length + rank, inside, other=0).to(tl.float32)
+    valid = inside & passes(tl.load(ranked[0] + row * length + rank, inside, other=0), criteria)
     column = tl.load(ranked[1] + row * length + rank, inside, other=0)
-    valid = inside & (score == score)
-    if criteria[0] is not None:
-        valid &= score > tl.cast(_value(criteria[0]), tl.float32)
-    classes = tl.cast(criteria[3], tl.int32)
-    if criteria[4]:
-        image, box, label = row, column // classes, column % classes
-    else:
-        image, box, label = (row.to(tl.int32) // classes).to(tl.int64), column, row.to(tl.int32) % classes + 0 * column
-    a, b, c, d = load_corners(source, image, box, label, valid)
-    if criteria[6]:
-        a, b, c, d = upright(a, b, c, d)
-    # A box that is inverted, or has a NaN, becomes an empty one.
-    proper = valid & (a < c) & (b < d)
-    a, b, c, d = tl.where(proper, a, 0.0), tl.where(proper, b, 0.0), tl.where(proper, c, 0.0), tl.where(proper, d, 0.0)
-    _store_list(boxes + row * FIELDS * length, length, rank, (a, b, c, d, (c - a) * (d - b), label, rank), inside)
+    a, b, c, d, area, label = load_candidates(source, criteria, row, column, valid)
+    _store_list(boxes + row * FIELDS * length, length, rank, (a, b, c, d, area, label, rank), inside)
     tl.store(states + row * length + rank, tl.where(valid, OPEN, DROPPED), inside)
     tl.store(counters + row * COUNTERS + rank, 0, rank < COUNTERS)
 
 
 @kernel
-def _open_boxes(boxes: tl.tensor, count: Any, states: tl.tensor, length: tl.tensor) -> Any:
-    """Return this program's row, its first entry, the list's length, FEW boxes, and which of them are open.
+def _open_boxes(lists: Any, length: tl.tensor, turn: Any) -> Any:
+    """Return this program's first entry, the length of its list, FEW boxes, and which of them are open.
 
-    `count` is None for the full lists, and otherwise points to the length of the first row's list.
+    The first round, whose `turn` is None, reads the full list. A later round lists only boxes that are open
+    when it begins.
     """
-    row, part, parts = _locate(length, FEW)
-    first = (parts - 1 - part) * FEW  # Late boxes take longest, so they start first.
-    end = tl.cast(length, tl.int32) if count is None else tl.load(count + row * COUNTERS)
+    boxes, _leaders, states, counters = lists
+    row, first = tl.program_id(1).to(tl.int64), tl.program_id(0) * FEW
     index = first + tl.arange(0, FEW)[:, None]
-    box = _load_list(boxes + row * FIELDS * length, length, index, index < end)
-    state = tl.load(states + row * length + (index if count is None else box[6]), index < end, other=DROPPED)
-    return row, first, end, box, state == OPEN
+    # Entries past the end are junk. They are loaded all the same, so that these loads need not wait for the count.
+    box = _load_list(boxes + row * FIELDS * length, length, index, index < length)
+    if turn is None:
+        end = tl.cast(length, tl.int32)
+        is_open = tl.load(states + row * length + index, index < end, other=DROPPED) == OPEN
+    else:
+        end = tl.load(counters + row * COUNTERS + 2 * turn - 1)
+        is_open = index < end
+    return first, end, box, is_open
 
 
 @kernel
-def find_leaders(
-    boxes: tl.tensor, counters: tl.tensor, leaders: tl.tensor, states: tl.tensor, criteria: Any, length: tl.tensor,
-    ROUND: tl.constexpr,
-) -> None:  # fmt: skip
-    row, first, end, box, is_open = _open_boxes(boxes, counters + 1 if ROUND else None, states, length)
-    if tl.max(is_open.to(tl.int32)) == 1:
-        # IoU > t means intersection > (area + other area) * t / (1 + t), which needs no division for each pair.
+def find_leaders(lists: Any, criteria: Any, length: tl.tensor, turn: Any) -> None:
+    boxes, leaders, states, counters = lists
+    row, threshold = tl.program_id(1).to(tl.int64), iou_threshold(criteria)
+    first, end, box, is_open = _open_boxes(lists, length, turn)
+    if tl.max(is_open.to(tl.int32)) == 1 if turn is None else first < end:
+        # IoU > t means intersection > (area + other area) * t / (1 + t), which takes fewer steps for each pair.
         # The test errs towards overlap, and a box that it wrongly denies the lead is decided exactly later.
-        threshold = tl.cast(_value(criteria[1]), tl.float32)
         share = 0.9999 * threshold / (1 + threshold)
-        if not ROUND:  # The full list is sorted, so no later box is better.
+        if turn is None:  # The full list is sorted, so no later box is better.
             end = tl.minimum(end, first + FEW)
         excess = tl.zeros((FEW, MANY), tl.float32)
         for start in range(0, end, MANY):
             index = start + tl.arange(0, MANY)[None, :]
             other = _load_list(boxes + row * FIELDS * length, length, index, index < end)
-            width, height = _intersect(box, other)
+            width, height = intersect(box, other)
             counts = other[6] < box[6]
-            if criteria[5]:
+            if criteria[BY_CLASS]:
                 counts &= other[5] == box[5]
             excess = tl.where(counts, tl.maximum(excess, width * height - share * other[4]), excess)
         leads = is_open & ~(tl.max(excess, 1, keep_dims=True) > share * box[4])
         tl.store(states + row * length + box[6], KEPT, leads)
-        _append(leaders + row * FIELDS * length, length, counters + row * COUNTERS + 2 * ROUND, box, leads)
+        counter = counters + row * COUNTERS + (0 if turn is None else 2 * turn)
+        _append(leaders + row * FIELDS * length, length, counter, box, leads)
 
 
 @kernel
-def drop_covered(
-    boxes: tl.tensor, counters: tl.tensor, leaders: tl.tensor, states: tl.tensor, criteria: Any, length: tl.tensor,
-    remaining: tl.tensor, ROUND: tl.constexpr,
-) -> None:  # fmt: skip
-    row, _first, _end, box, is_open = _open_boxes(boxes, counters + 1 if ROUND else None, states, length)
-    count = tl.load(counters + row * COUNTERS + 2 * ROUND)
-    if tl.max(is_open.to(tl.int32)) == 1:
-        threshold = tl.cast(_value(criteria[1]), tl.float32)
-        covered = _covered(box, leaders + row * FIELDS * length, length, count, threshold, criteria[5], MANY)[:, None]
+def drop_covered(lists: Any, criteria: Any, length: tl.tensor, turn: Any, remaining: tl.tensor) -> None:
+    _boxes, leaders, states, counters = lists
+    row, threshold = tl.program_id(1).to(tl.int64), iou_threshold(criteria)
+    counter = counters + row * COUNTERS + (0 if turn is None else 2 * turn)
+    count = tl.load(counter)
+    first, end, box, is_open = _open_boxes(lists, length, turn)
+    if tl.max(is_open.to(tl.int32)) == 1 if turn is None else first < end:
+        if turn is not None:
+            is_open = tl.load(states + row * length + box[6], is_open, other=DROPPED) == OPEN
+        covered = _covered(box, leaders + row * FIELDS * length, length, count, threshold, criteria, MANY)[:, None]
         tl.store(states + row * length + box[6], DROPPED, is_open & covered)
-        if remaining is not None:
-            _append(remaining + row * FIELDS * length, length, counters + row * COUNTERS + 1, box, is_open & ~covered)
+        _append(remaining + row * FIELDS * length, length, counter + 1, box, is_open & ~covered)
 
 
 @kernel
@@ -223,12 +170,20 @@ def _list_ranks(
     """List the first `most` ranks that are in STATE, or their entries in `names`. Return how many that are."""
     count, start = tl.cast(0, tl.int32), tl.cast(0, tl.int32)
     while (start < length) & (count < most):
-        rank = start + tl.arange(0, SCAN)
-        flags = (tl.load(states + rank, rank < length, other=DROPPED) == STATE).to(tl.int32)
-        entry = rank if names is None else tl.load(names + rank, rank < length, other=0)
-        slot = count + tl.cumsum(flags, 0) - 1
-        tl.store(listed + slot, entry, (flags == 1) & (slot < most))
-        count, start = count + tl.sum(flags, 0), start + SCAN
+        # Each thread takes RUN ranks in a row, so that one scan across the threads serves them all.
+        first = start + RUN * tl.arange(0, 32 * FINISH_WARPS)
+        found = tl.zeros(first.shape, tl.int32)
+        loaded: Any = ()
+        for step in tl.static_range(RUN):
+            rank = first + step
+            chosen = tl.load(states + rank, rank < length, other=DROPPED) == STATE
+            loaded += ((chosen, rank if names is None else tl.load(names + rank, rank < length), found),)
+            found += chosen.to(tl.int32)
+        before = count + tl.cumsum(found, 0) - found
+        for step in tl.static_range(RUN):
+            slot = before + loaded[step][2]
+            tl.store(listed + slot, loaded[step][1], loaded[step][0] & (slot < most))
+        count, start = count + tl.sum(found, 0), start + RUN * 32 * FINISH_WARPS
     return tl.minimum(count, most)
 
 
@@ -237,10 +192,7 @@ def finish(work: Any, columns: tl.tensor, criteria: Any, kept: Any, length: tl.t
     row = tl.program_id(0).to(tl.int64)
     boxes, accepted = work[0] + row * FIELDS * length, work[1] + row * FIELDS * length
     states, queue = work[2] + row * length, work[3] + row * length
-    threshold = tl.cast(_value(criteria[1]), tl.float32)
-    limit = most.to(tl.int32)
-    if isinstance(criteria[2], tl.tensor):  # A limit that is a plain number is part of `most` already.
-        limit = tl.maximum(tl.minimum(tl.load(criteria[2]), most), 0).to(tl.int32)
+    threshold, limit = iou_threshold(criteria), limit_of(criteria, most)
     queued = _list_ranks(states, length, None, queue, tl.cast(length, tl.int32), OPEN)
     count, start = tl.cast(0, tl.int32), tl.cast(0, tl.int32)
     tl.debug_barrier()
@@ -248,9 +200,9 @@ def finish(work: Any, columns: tl.tensor, criteria: Any, kept: Any, length: tl.t
         # These stay vectors until they are compared. Given columns, Triton 3.6 puts whole rows in each thread.
         place = start + tl.arange(0, TILE)
         box = _load_list(boxes, length, tl.load(queue + place, place < queued, other=0), place < queued)
-        column = _spread(box, 1)
-        beaten_by = _overlaps(column, _spread(box, 0), threshold, criteria[5]) & (place[None, :] < place[:, None])
-        alive = (place < queued) & ~_covered(column, accepted, length, count, threshold, criteria[5], TILE)
+        column = spread(box, 1)
+        beaten_by = overlaps(column, spread(box, 0), threshold, criteria) & (place[None, :] < place[:, None])
+        alive = (place < queued) & ~_covered(column, accepted, length, count, threshold, criteria, TILE)
         # Each pass settles at least one more box, and the greedy result is the only one that a pass leaves as it is.
         keeps, changed = alive.to(tl.int32), tl.cast(1, tl.int32)
         while changed == 1:
@@ -268,7 +220,16 @@ def launch_suppression(run: Launcher, boxes: Boxes, scores: Buffer, criteria: Cr
     """Suppress among the `length` best of each row of `scores`, whose last axis holds the candidates."""
     rows = scores.shape[0] * (1 if criteria.joint else criteria.classes)
     most = length if isinstance(criteria.limit, Buffer) else minimum(length, criteria.limit)
-    run.require(scores.shape[-1] < 2**31 - SCAN, "there are too many boxes")
+    run.require(scores.shape[-1] < 2**31 - RUN * 32 * FINISH_WARPS, "there are too many boxes")
+    kept = Kept(run.workspace(int32, rows, most), run.workspace(int32, rows))
+    launch_short_rows(run, boxes, scores, criteria, length, kept)
+    with run.only_when(1 - is_short(rows, scores.shape[-1])):
+        _launch_long_rows(run, boxes, scores, criteria, length, kept)
+    return kept
+
+
+def _launch_long_rows(run: Launcher, boxes: Boxes, scores: Buffer, criteria: Criteria, length: Dim, kept: Kept) -> None:
+    rows, most = kept.columns.shape
     ranked = run.workspace(scores.dtype, rows, length), run.workspace(int32, rows, length)
     launch_sort(run, scores, scores.rank - 1, *ranked, length, descending=True)
 
@@ -279,17 +240,14 @@ def launch_suppression(run: Launcher, boxes: Boxes, scores: Buffer, criteria: Cr
 
     # Comparing all pairs pays unless the rows are so many, or the limit so low, that `finish` is quick alone.
     budget = (1 << 14) + (most > 512) * (1 << 18)
-    once = (length > 2 * TILE) & (rows * length <= budget)
-    twice = once & (length > 2048)
-    remaining = None if twice == 0 else run.workspace(float32, FIELDS, minimum(rows * length, budget))
-    grid = rows * cdiv(length, FEW)
-    for turn, (source, target, when) in enumerate([(listed, remaining, once), (remaining, None, twice)]):
-        shared = (source, counters, leaders, states, criteria, length)
-        run(find_leaders, grid, *shared, turn, when=when, num_warps=WARPS)
-        run(drop_covered, grid, *shared, target, turn, when=when, num_warps=WARPS)
+    remaining = [run.workspace(float32, FIELDS, minimum(rows * length, budget)) for _ in range(2)]
+    for turn, least in enumerate(ROUNDS):
+        when = (length > least) & (rows * length <= budget)
+        lists = (remaining[1 - turn % 2] if turn else listed, leaders, states, counters)
+        shared = (lists, criteria, length, run.variable(turn) if turn else None)
+        run(find_leaders, (cdiv(length, FEW * (1 if turn else HEAD)), rows), *shared, when=when, num_warps=WARPS)
+        run(drop_covered, (cdiv(length, FEW), rows), *shared, remaining[turn % 2], when=when, num_warps=WARPS)
 
-    kept = Kept(run.workspace(int32, rows, most), run.workspace(int32, rows))
     # Triton 3.6 fails on the loops that a constant size of 0 leaves behind.
     sizes = (length if length != 0 else run.variable(0), run.variable(most))
-    run(finish, rows, (listed, leaders, states, queue), ranked[1], criteria, kept, *sizes, num_warps=16)
-    return kept
+    run(finish, rows, (listed, leaders, states, queue), ranked[1], criteria, kept, *sizes, num_warps=FINISH_WARPS)

@@ -23,7 +23,8 @@ from onnx2trtplug.sdk import (
 
 from ..common.shapes import differ
 from ._boxes import best_first, boxes_of, corners_of, require_boxes_for, suppress, upright_array
-from ._suppression import Criteria, launch_suppression
+from ._candidates import Criteria
+from ._suppression import launch_suppression
 
 BLOCK = 512
 
@@ -37,7 +38,7 @@ def write_selected(
     for first in range(0, row, BLOCK):
         before += tl.load(kept[1] + first + lanes, first + lanes < row, other=0)
     start, count = tl.sum(before, 0), tl.load(kept[1] + row, row < rows, other=0)
-    for first in range(0, count, BLOCK):
+    for first in range(tl.program_id(1) * BLOCK, count, tl.num_programs(1) * BLOCK):
         inside, triple = first + lanes < count, y + 3 * (start + first + lanes).to(tl.int64)
         tl.store(triple, row // tl.cast(max(classes, 1), tl.int32), inside)
         tl.store(triple + 1, row % tl.cast(max(classes, 1), tl.int32), inside)
@@ -96,7 +97,8 @@ class NonMaxSuppression(Plugin):
         )
         kept = launch_suppression(run, source, scores, criteria, self._candidates(count))
         rows, most = kept.columns.shape
-        run(write_selected, maximum(rows, 1), kept, run.outputs[0], run.size_tensor("count"), rows, classes, most)
+        grid = (maximum(rows, 1), minimum(most // BLOCK + 1, 16))
+        run(write_selected, grid, kept, run.outputs[0], run.size_tensor("count"), rows, classes, most)
 
     def reference(
         self, boxes: np.ndarray, scores: np.ndarray, limit: np.ndarray | None = None,

@@ -33,7 +33,8 @@ from ._boxes import (
     suppress,
     upright_array,
 )
-from ._suppression import Criteria, launch_suppression
+from ._candidates import Criteria
+from ._suppression import launch_suppression
 
 BLOCK = 256
 REJECTED = -math.inf

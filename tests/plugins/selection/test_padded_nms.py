@@ -53,10 +53,10 @@ def assert_efficient(run, boxes, scores, dtype=float32, most=40, **fields):
     [(float32, 1, {"background_class": 1}), (float16, 3, {}), (bfloat16, 1, {"class_agnostic": 1})],
 )
 def test_efficient_nms(run_plugin, dtype, kinds, fields):
-    assert_efficient(run_plugin, *inputs(kinds=kinds), dtype, **fields)
+    assert_efficient(run_plugin, *inputs(count=24, kinds=kinds), dtype, **fields)
 
 
-def test_efficient_nms_decodes_anchors_and_applies_the_sigmoid(run_plugin):
+def test_efficient_nms_decodes_anchors_and_applies_the_sigmoid(run_plugin, either_method):
     anchors = np.array([[[10, 20, 4, 8], [10, 20, 4, 8], [50, 50, 2, 2]]], float32)
     offsets = np.array([[[0.5, 0.25, np.log(2), 0], [0.5, 0.25, np.log(2), 0.1], [0, 0, 0, 0]]], float32)
     plugin = Efficient(score_threshold=0.4, max_output_boxes=2, box_coding=1, score_activation=1)
@@ -66,7 +66,7 @@ def test_efficient_nms_decodes_anchors_and_applies_the_sigmoid(run_plugin):
         np.testing.assert_allclose(corners, [[[8, 18, 16, 26], [0, 0, 0, 0]]], rtol=1e-6)
 
 
-def test_efficient_nms_suppresses_at_exactly_the_threshold_and_ignores_nan(run_plugin):
+def test_efficient_nms_suppresses_at_exactly_the_threshold_and_ignores_nan(run_plugin, either_method):
     boxes = np.array([[[0, 0, 2, 2], [2, 1, 0, 0], [5, 5, 6, 6]]], float32)
     for results in both(run_plugin, Efficient(), boxes, np.array([[[0.9], [0.8], [np.nan]]], float32)):
         assert results[0].tolist() == [[1]]
