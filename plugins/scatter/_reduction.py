@@ -42,6 +42,8 @@ class ScatterReduction(Plugin):
     """Below this many updated elements, the extra launches of buckets cost more than they save."""
     most_cached_bytes: ClassVar[int] = 8 << 20
     """Atomic addition is as fast as buckets while the totals stay in the L2 cache."""
+    least_totals: ClassVar[dict[str, int]] = {"add": 1 << 19, "max": 1 << 15, "min": 1 << 15, "mul": 1}
+    """With fewer elements of data, so few threads read the buckets that the reduction's atomic operation is quicker."""
     atomic_tile: ClassVar[int] = 1024
     bucket_tile: ClassVar[tuple[int, int]] = (1, 4)
     """The warps of a program that reduces buckets, and the rows that each thread loads at once."""
@@ -98,7 +100,7 @@ class ScatterReduction(Plugin):
             return 0
         elements = routes.edges * routes.width
         suits = (routes.width >= 16) & (elements >= self.least_for_buckets) & (elements <= 256 * y.size)
-        suits &= (y.size > 0) & (updates.size < 2**31 * routes.width)
+        suits &= (y.size >= self.least_totals[self.reduction]) & (updates.size < 2**31 * routes.width)
         if self.reduction == "add" and y.dtype == float32:
             suits &= y.size * 4 > self.most_cached_bytes
         return minimum(suits * 1, 1)

@@ -18,7 +18,8 @@ reductions = pytest.mark.parametrize("reduction", IN_PYTORCH)
 
 def with_buckets(plugin):
     """Use buckets however small the job is."""
-    (forced,) = tuned(plugin, least_for_buckets=[0], most_cached_bytes=[0]).values()
+    any_size = dict.fromkeys(IN_PYTORCH, 1)
+    (forced,) = tuned(plugin, least_for_buckets=[0], most_cached_bytes=[0], least_totals=[any_size]).values()
     return forced
 
 
