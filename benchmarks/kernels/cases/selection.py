@@ -1,9 +1,14 @@
-"""Our times leave out the host's wait for the size. A peer that is marked with * includes its own."""
+"""All times here are GPU time, and leave out the host's wait for the size of the result.
+
+`torch.nonzero` and torchvision's `nms` wait for the GPU, so they cannot be captured in a CUDA graph. They are timed as
+the sum of their kernels instead, so that neither their launches nor their waits count against them.
+"""
 
 import torch
 import torchvision
 
 from .. import Between, Case, Data, benchmark, plugin_class
+from ..timing import OnDefaultStream
 
 
 def _check_cut_to_size(outputs: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
@@ -27,10 +32,8 @@ def nonzero(data: Data, shape: tuple[int, ...], density: float) -> Case:
     return Case(
         plugin_class("NonZeroPlugin")(),
         [mask],
-        torch.nonzero,
-        peers={
-            "nonzero_static": lambda x: torch.nonzero_static(x, size=count)
-        },  # It is told the size, and never waits.
+        OnDefaultStream(torch.nonzero),
+        peers={"nonzero_static": lambda x: torch.nonzero_static(x, size=count)},  # It is told the size.
         compile=None,
         bytes=mask.numel() + 8 * count * len(shape),
         reference=lambda x: torch.nonzero(x).T,
@@ -44,6 +47,7 @@ def nonzero(data: Data, shape: tuple[int, ...], density: float) -> Case:
     usual_4500={"count": 4500, "objects": 450},
     large={"count": 8400, "objects": 840},
     large_25000={"count": 25_000, "objects": 2500},
+    awkward_few={"count": Between(257, 4499), "objects": Between(25, 250)},
     awkward={"count": Between(4501, 7001), "objects": Between(400, 800)},
     awkward_scattered={"count": Between(4501, 7001), "objects": None},
 )
@@ -63,7 +67,7 @@ def nms(data: Data, count: int, objects: int | None) -> Case:
     return Case(
         plugin_class("NonMaxSuppressionPlugin")(),
         [boxes[None], scores[None, None], *settings],
-        suppress,
+        OnDefaultStream(suppress),
         constants=[2, 3],
         dynamic={0: {1: "boxes"}, 1: {2: "boxes"}},
         compile=None,
