@@ -22,6 +22,8 @@ pytestmark = [
 def sanitized_python(*arguments):
     # Tests of refusals make driver calls fail on purpose. With no cache, each of PyTorch's tensors has its own bounds.
     sanitizer = ["compute-sanitizer", f"--error-exitcode={FOUND_ERRORS}", "--report-api-errors=no", "--padding=256"]
+    # The sanitizer (2025.3) crashes if it follows child processes that start at the same time, as our ptxas calls do.
+    sanitizer.append("--target-processes=application-only")
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     command = [*sanitizer, sys.executable, *arguments]
     return subprocess.run(command, capture_output=True, text=True, env=environment, cwd=ROOT)
