@@ -96,10 +96,16 @@ def conjugate(z: Any) -> Any:
 
 
 @kernel
-def root_of_unity(power: tl.tensor, order: tl.tensor) -> Any:
-    """Return exp(-2 pi i power / order), for a power from 0 to the order. The fast sine is good from -pi to pi."""
-    angle = tl.where(2 * power > order, power - order, power).to(tl.float32) / tl.cast(order, tl.float32) * -math.tau
+def unit_vector(angle: tl.tensor) -> Any:
+    """Return exp(i angle), by the fast sine, whose error grows with the angle."""
     return tl.extra.cuda.libdevice.fast_cosf(angle), tl.extra.cuda.libdevice.fast_sinf(angle)
+
+
+@kernel
+def root_of_unity(power: tl.tensor, order: tl.tensor) -> Any:
+    """Return exp(-2 pi i power / order), for a power from 0 to the order. The angle is kept from -pi to pi."""
+    angle = tl.where(2 * power > order, power - order, power).to(tl.float32) / tl.cast(order, tl.float32) * -math.tau
+    return unit_vector(angle)
 
 
 @kernel

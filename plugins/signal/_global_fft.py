@@ -1,17 +1,20 @@
 """Transforms that are too long for shared memory: a kernel for each pass, between the two halves of a workspace."""
 
+import math
 from functools import reduce
 from typing import Any
 
 from onnx2trtplug.sdk import Dim, Launcher, cdiv, float32, kernel, maximum, tl
+from onnx2trtplug.sdk.shared_memory import shared_array, shared_load, shared_store
 
-from ..common.pairs import load_pair, store_pair
+from ..common.pairs import as_pairs, load_pair, pack_pair, store_pair
 from ._butterflies import apply_butterfly, butterfly_of, chirp, conjugate, root_of_unity, times
 from ._factoring import radices_of, smooth_length
 from ._signals import Form, locate, read, write
 
 BLOCK = 128
 LONGEST_BITS = 26
+LARGEST_RADIX = 25
 
 
 @kernel
@@ -22,23 +25,47 @@ def row_and_items(count: tl.tensor) -> Any:
 
 
 @kernel
-def load_signals(job: Any, work: tl.tensor, padded: tl.tensor, F: tl.constexpr, BLUESTEIN: tl.constexpr) -> None:
-    """For Bluestein's algorithm, the row after the signals gets the filter."""
+def load_signals(job: Any, work: tl.tensor, padded: tl.tensor, F: tl.constexpr) -> None:
+    """Begin Bluestein's algorithm. The row after the signals gets the filter."""
     row, n = row_and_items(padded)
     z = read(job, locate(job, tl.minimum(row, job[2] - 1))[0], n, work, F)
-    if BLUESTEIN:
-        distance = tl.minimum(n, tl.abs(padded - n))
-        weight = chirp(distance, job[5])
-        z, scale = times(z, weight), tl.where(distance < job[5], 1.0 / tl.cast(padded, tl.float32), 0.0)
-        z = tl.where(row < job[2], z[0], weight[0] * scale), tl.where(row < job[2], z[1], weight[1] * -scale)
+    distance = tl.minimum(n, tl.abs(padded - n))
+    weight = chirp(distance, job[5])
+    z, scale = times(z, weight), tl.where(distance < job[5], 1.0 / tl.cast(padded, tl.float32), 0.0)
+    z = tl.where(row < job[2], z[0], weight[0] * scale), tl.where(row < job[2], z[1], weight[1] * -scale)
     store_pair(work, row * padded + n, z, n < padded)
 
 
 @kernel
-def global_pass(work: tl.tensor, halves: Any, padded: tl.tensor, done: tl.tensor, B: tl.constexpr) -> None:
-    """`halves` is where the pass reads and where it writes, and `done` is the product of the earlier radices."""
+def first_pass(job: Any, work: tl.tensor, F: tl.constexpr, B: tl.constexpr) -> None:
+    """Do the first pass of a transform that needs no padding, straight from the input."""
     RADIX: tl.constexpr = B.radix
-    count, done = tl.cast(padded // RADIX, tl.int32), tl.cast(done, tl.int32)
+    memory, lane = shared_array(8 * BLOCK * (RADIX | 1)), tl.arange(0, BLOCK)
+    row, item = row_and_items(job[5] // RADIX)
+    start = locate(job, row)[0]
+    values: Any = ()
+    for at in tl.static_range(RADIX):
+        values += (read(job, start, item + at * (job[5] // RADIX), None, F),)
+    values = apply_butterfly(values, B)
+    # A thread's results are neighbours, so they go through shared memory to make the stores coalesced.
+    for at in tl.static_range(RADIX):
+        shared_store((memory + 8 * (RADIX | 1) * lane, 8 * at), pack_pair(values[at], tl.float32))
+    tl.debug_barrier()
+    for at in tl.static_range(RADIX):
+        index = at * BLOCK + lane
+        z = shared_load((memory + 8 * (index // RADIX * (RADIX | 1) + index % RADIX), 0), 64)
+        k = (item - lane) * RADIX + index
+        tl.store(as_pairs(work) + row * job[5] + k, z, k < job[5])
+
+
+@kernel
+def global_pass(work: tl.tensor, halves: Any, sizes: Any, B: tl.constexpr, job: Any, F: tl.constexpr) -> None:
+    """`halves` is where the pass reads and where it writes, unless it is given the `job` and writes the output.
+
+    `sizes` holds the padded length and the product of the earlier radices.
+    """
+    RADIX: tl.constexpr = B.radix
+    padded, count, done = sizes[0], tl.cast(sizes[0] // RADIX, tl.int32), tl.cast(sizes[1], tl.int32)
     row, item = row_and_items(count)
     phase = item % done
     values: Any = ()
@@ -50,7 +77,10 @@ def global_pass(work: tl.tensor, halves: Any, padded: tl.tensor, done: tl.tensor
     values = apply_butterfly(values, B)
     for at in tl.static_range(RADIX):
         k = (item - phase) * RADIX + phase + at * done
-        store_pair(work, halves[1] + row * padded + k, values[at], item < count)
+        if len(job) > 0:
+            write(job, locate(job, row)[1], k, values[at], F)
+        else:
+            store_pair(work, halves[1] + row * padded + k, values[at], item < count)
 
 
 @kernel
@@ -62,21 +92,34 @@ def apply_filter(work: tl.tensor, half: tl.tensor, signals: tl.tensor, padded: t
 
 
 @kernel
-def store_spectra(
-    job: Any, work: tl.tensor, half: tl.tensor, padded: tl.tensor, F: tl.constexpr, BLUESTEIN: tl.constexpr
-) -> None:
+def store_spectra(job: Any, work: tl.tensor, half: tl.tensor, padded: tl.tensor, F: tl.constexpr) -> None:
     row, k = row_and_items(job[6])
     z = load_pair(work, half + row * padded + k, k < job[6])
-    if BLUESTEIN:
-        z = times(conjugate(z), chirp(k, job[5]))
+    z = times(conjugate(z), chirp(k, job[5]))
     write(job, locate(job, row)[1], k, z, F)
 
 
 def launch_global_fft(run: Launcher, job: tuple[Any, ...], form: Form, when: Dim = 1) -> None:
-    signals, length, bins = job[2], job[5], job[6]
-    bluestein = not isinstance(length, int) or radices_of(length) is None
-    padded, passes = _schedule(length, bluestein)
-    half = (signals + bluestein) * padded
+    if isinstance(job[5], int) and (radices := radices_of(job[5], LARGEST_RADIX)):
+        _launch_unpadded(run, job, form, radices)
+    else:
+        _launch_bluestein(run, job, form, when)
+
+
+def _launch_unpadded(run: Launcher, job: tuple[Any, ...], form: Form, radices: tuple[int, ...]) -> None:
+    signals, length = job[2], job[5]
+    work = run.workspace(float32, 4 * signals * length)
+    run(first_pass, signals * cdiv(length // radices[0], BLOCK), job, work, form, butterfly_of(radices[0]))
+    for at, radix in enumerate(radices[1:], 1):
+        halves = [run.variable(half * signals * length) for half in (1 - at % 2, at % 2)]
+        sizes = (length, run.variable(math.prod(radices[:at])))
+        output = (job, form) if at == len(radices) - 1 else ((), None)
+        run(global_pass, signals * cdiv(length // radix, BLOCK), work, halves, sizes, butterfly_of(radix), *output)
+
+
+def _launch_bluestein(run: Launcher, job: tuple[Any, ...], form: Form, when: Dim) -> None:
+    signals, bins, (padded, passes) = job[2], job[6], _schedule(job[5])
+    half = (signals + 1) * padded
     work, size = run.workspace(float32, 4 * half * when), run.variable(padded)
 
     def transform(rows: Dim, earlier: Dim) -> Dim:
@@ -84,22 +127,21 @@ def launch_global_fft(run: Launcher, job: tuple[Any, ...], form: Form, when: Dim
         for radix, done, position, needed in passes:
             source = (earlier + position) % 2
             halves = (run.variable(source * half), run.variable((1 - source) * half))
-            arguments = (work, halves, size, run.variable(done), butterfly_of(radix))
+            arguments = (work, halves, (size, run.variable(done)), butterfly_of(radix), (), None)
             run(global_pass, rows * cdiv(padded // radix, BLOCK), *arguments, when=when * needed)
         return earlier + sum(needed for *_, needed in passes)
 
-    run(load_signals, (signals + bluestein) * cdiv(padded, BLOCK), job, work, size, form, bluestein, when=when)
-    count = transform(signals + bluestein, 0)
-    if bluestein:
-        run(apply_filter, signals * cdiv(padded, BLOCK), work, count % 2 * half, signals, size, when=when)
-        count = transform(signals, count)
-    run(store_spectra, signals * cdiv(bins, BLOCK), job, work, count % 2 * half, size, form, bluestein, when=when)
+    run(load_signals, (signals + 1) * cdiv(padded, BLOCK), job, work, size, form, when=when)
+    count = transform(signals + 1, 0)
+    run(apply_filter, signals * cdiv(padded, BLOCK), work, count % 2 * half, signals, size, when=when)
+    count = transform(signals, count)
+    run(store_spectra, signals * cdiv(bins, BLOCK), job, work, count % 2 * half, size, form, when=when)
 
 
-def _schedule(length: Dim, bluestein: bool) -> tuple[Dim, list[tuple[int, Dim, Dim, Dim]]]:
+def _schedule(length: Dim) -> tuple[Dim, list[tuple[int, Dim, Dim, Dim]]]:
     """Return the padded length and, for each pass: its radix, its `done`, its position and whether it is needed."""
     if isinstance(length, int):
-        padded, done, passes = smooth_length(2 * length - 1) if bluestein else length, 1, list[Any]()
+        padded, done, passes = smooth_length(2 * length - 1), 1, list[Any]()
         for radix in radices_of(padded) or ():
             passes.append((radix, done, len(passes), 1))
             done *= radix

@@ -6,8 +6,8 @@ from typing import Any
 from onnx2trtplug.sdk import kernel, tl
 from onnx2trtplug.sdk.shared_memory import shared_array, shared_load, shared_store
 
-from ..common.pairs import load_pair, pack_pair, store_pair, unpack_pair
-from ._butterflies import Butterfly, apply_butterfly, chirp, conjugate, root_of_unity, times
+from ..common.pairs import load_pair, pack_pair, unpack_pair
+from ._butterflies import Butterfly, apply_butterfly, conjugate, times
 from ._signals import locate, read, untangle, write
 
 
@@ -128,19 +128,3 @@ def shared_fft(job: Any, tables: Any, F: tl.constexpr, BLOCK: tl.constexpr, PASS
         run_pass(job, tables, memory, F, BLOCK, PASSES, at)
     if F.halved and not F.inverse:
         write_halved(job, tables[1], memory, F, BLOCK)
-
-
-@kernel
-def make_bluestein_tables(chirps: tl.tensor, spectrum: tl.tensor, length: tl.tensor, PADDED: tl.constexpr) -> None:
-    """For a length that is known only at run time. The filter is even, so its spectrum is a sum of cosines."""
-    k = tl.program_id(0) * 8 + tl.arange(0, 8)
-    store_pair(chirps, k, chirp(k, length), k < length)
-    real, imaginary = tl.zeros((8, 128), tl.float32), tl.zeros((8, 128), tl.float32)
-    for first in range(0, tl.cast(length, tl.int32), 128):
-        n = first + tl.arange(0, 128)[None, :]
-        cosine = root_of_unity(n * k[:, None] % PADDED, PADDED)[0] * tl.where(
-            n < length, tl.where(n > 0, 2.0, 1.0), 0.0
-        )
-        z = chirp(n, length)
-        real, imaginary = real + z[0] * cosine, imaginary - z[1] * cosine
-    store_pair(spectrum, k, (tl.sum(real, 1) / PADDED, tl.sum(imaginary, 1) / PADDED), True)

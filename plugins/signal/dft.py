@@ -24,14 +24,14 @@ from onnx2trtplug.sdk import (
 
 from ..common.division import divisor_of
 from ._butterflies import butterfly_of
+from ._dynamic_fft import launch_dynamic_fft
 from ._factoring import radices_of, smooth_length
 from ._global_fft import LONGEST_BITS, launch_global_fft
-from ._shared_fft import Block, Pass, make_bluestein_tables, shared_fft
+from ._shared_fft import Block, Pass, shared_fft
 from ._signals import Form
 
 MOST_SHARED = 5760
 """The complex numbers that fit, with their padding, in the 48 KiB of shared memory that a kernel can declare."""
-DYNAMIC_PADDINGS = (256, 1024, 4096)
 
 
 class Fourier(Plugin):
@@ -79,15 +79,8 @@ class Fourier(Plugin):
             return
         if isinstance(count, int):
             self._launch_fixed_length(run, job, form)
-            return
-        shorter = 0
-        for padded in DYNAMIC_PADDINGS:
-            when = (count > shorter) & (count <= padded // 2)
-            tables = run.workspace(float32, padded), run.workspace(float32, 2 * padded)
-            run(make_bluestein_tables, padded // 8, *tables, count, padded, when=when)
-            self._launch_shared(run, job, form, padded, tables, when)
-            shorter = padded // 2
-        launch_global_fft(run, job, form, when=count > shorter)
+        else:
+            launch_global_fft(run, job, form, when=1 - launch_dynamic_fft(run, job, form))
 
     def reference(self, x: np.ndarray, length: np.ndarray | None = None) -> np.ndarray:
         axis, count = self.axis % x.ndim, self._length(x, None if length is None else length.item())
@@ -121,10 +114,10 @@ class Fourier(Plugin):
             taps[np.arange(used)] = taps[-np.arange(used)] = chirp.conj()
             tables = _table(run, chirp), _table(run, np.fft.fft(taps) / padded)
         adjacent = stride == 1 and (self.inverse or known_divisor(given) % 2 == 0)
-        self._launch_shared(run, job, replace(form, halved=halved, adjacent=adjacent), padded, tables, 1)
+        self._launch_shared(run, job, replace(form, halved=halved, adjacent=adjacent), padded, tables)
 
     def _launch_shared(
-        self, run: Launcher, job: tuple[Any, ...], form: Form, padded: int, bluestein: tuple[Buffer, ...], when: Dim
+        self, run: Launcher, job: tuple[Any, ...], form: Form, padded: int, bluestein: tuple[Buffer, ...]
     ) -> None:
         radices, twiddles, passes = radices_of(padded, self.largest_radix) or (), [np.ones(1, complex)], []
         for at, radix in enumerate(radices):
@@ -140,7 +133,7 @@ class Fourier(Plugin):
         roots = _table(run, _roots(np.arange(job[5] // 2), job[5])) if form.halved else factors
         block = self._block(padded, radices, job[2], interleaved=job[3][0] != 1)
         arguments = (job, (factors, roots, *bluestein), form, block, passes)
-        run(shared_fft, cdiv(job[2], block.signals), *arguments, when=when, num_warps=block.threads // 32)
+        run(shared_fft, cdiv(job[2], block.signals), *arguments, num_warps=block.threads // 32)
 
     def _block(self, length: int, radices: tuple[int, ...], signals: Dim, interleaved: bool) -> Block:
         """Choose the threads, and as many signals as leave the fewest threads idle in the passes."""

@@ -57,8 +57,11 @@ def test_16_bits(run_plugin, kind, dtype):
     check(run_plugin, kind, (3, 6), dtype=dtype)
 
 
-def test_a_length_that_is_known_only_at_run_time(run_plugin):
-    check(run_plugin, "irfft", (2, 6, 3), 1, length=11, dynamic=True)
+@pytest.mark.parametrize(
+    ("kind", "shape", "length"), [("irfft", (2, 6, 3), 11), ("rfft", (3, 32), None), ("ifft", (2, 9), 1)]
+)
+def test_a_length_that_is_known_only_at_run_time(run_plugin, kind, shape, length):
+    check(run_plugin, kind, shape, 1, length, dynamic=True)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +99,7 @@ def test_columns_of_images(run_on_gpu):
 @pytest.mark.slow
 def test_one_engine_serves_every_length(run_on_gpu):
     transform = run_on_gpu.prepare(Fourier(onesided=True), features(5, 7, 1), dynamic={0: [0, 1]})
-    for length in (1, 2, 128, 129, 512, 513, 2048, 2049, 8193, 160_000):
+    for length in (1, 2, 128, 129, 512, 513, 2048, 2049, 4096, 8193, 160_000):
         x = features(5, length, 1)
         expected = torch.view_as_real(torch.fft.rfft(tensor(x).double()[..., 0])).numpy()
         np.testing.assert_allclose(transform(x)[0], expected, 0, 1e-5 * np.abs(expected).max())
