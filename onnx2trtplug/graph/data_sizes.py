@@ -8,6 +8,7 @@ from ..errors import Unsupported
 from ..plugin_api.graph_view import COPYING, copies_of
 from ..plugin_api.plugin import data_bounds
 from .model import Model, Node, Tensor, prune
+from .operators import fill_of
 from .schemas import READS_ONLY_SHAPE
 
 DATA_DEPENDENT = frozenset({"NonZero", "NonMaxSuppression", "Compress", "Unique"})
@@ -39,6 +40,18 @@ def size_inputs(node: Node) -> list[Tensor]:
     """Return the inputs whose values decide the sizes of the node's outputs."""
     positions = node.plugin.shape_inputs if node.plugin else () if node.domain else _SIZE_INPUTS.get(node.op, ())
     return [tensor for at, tensor in enumerate(node.inputs) if tensor and at in positions]
+
+
+def is_filled_to_a_computed_size(tensor: Tensor) -> bool:
+    """Return whether `tensor` began as one like `zeros(graphs.max() + 1)`, whose size has no upper bound.
+
+    Scatters and other nodes that keep the shape may lie between.
+    """
+    while (node := tensor.producer) is not None and fill_of(tensor) is None:
+        if not node.inputs or (source := node.inputs[0]) is None or source.shape != tensor.shape:
+            return False
+        tensor = source
+    return node is not None and not all(each.from_shapes for each in size_inputs(node))
 
 
 def merge_repeated(model: Model) -> bool:

@@ -11,6 +11,7 @@ import onnx
 
 from ..errors import Unsupported
 from ..graph import Node
+from ..graph.data_sizes import is_filled_to_a_computed_size
 from ..graph.schemas import LATEST
 from ..plugin_api.plugin import Plugin
 from ..plugin_api.registry import plugin_code
@@ -44,12 +45,16 @@ class Signature:
 def narrow_signature(node: Node, floats: set[int], dtype: np.dtype, opset: int) -> Signature:
     """Find which of the inputs `floats` can be 16-bit, and which outputs then are. Raises Unsupported if none can."""
     if node.plugin is not None:
+        # TensorRT reserves a workspace for the largest size, and 16-bit sums need one as large as their result.
+        require(not any(map(is_filled_to_a_computed_size, filter(None, node.inputs))), "a size with no upper bound")
         with plugin_code(node.plugin):
             return _plugin_signature(node, node.plugin.in_precision(dtype), floats, dtype)
     require(not node.domain and onnx.defs.has(node.op, min(opset, LATEST)), "a custom operator")
     require(not node.bodies, "control flow")
     require(all(tensor.dtype is not None for tensor in (*node.inputs, *node.outputs) if tensor), "an unknown type")
     require(node.op not in _OVERFLOWING, OVERFLOWING)
+    has_lengths = node.op in ("GRU", "LSTM", "RNN") and any(node.inputs[4:5])  # The parser pads with float32 zeros.
+    require(not has_lengths, f"an operator with no {dtype} form")
     require(floats, COORDINATES if any(t and t.dtype == float32 for t in node.inputs) else "no float input")
     inputs, outputs, allowed = _type_parameters(node.op, opset, dtype)
     narrow = {index for index in floats if _at(inputs, index) in allowed}

@@ -15,6 +15,7 @@ __all__ = [
     "Tensor",
     "first_input",
     "has_data_dependent_size",
+    "is_filled_to_a_computed_size",
     "made_by",
     "numbers",
     "origin",
@@ -57,6 +58,13 @@ def has_data_dependent_size(node: Any) -> bool:
     from ..graph import data_sizes
 
     return data_sizes.has_data_dependent_size(node)
+
+
+def is_filled_to_a_computed_size(tensor: Any) -> bool:
+    """Return whether the tensor began as one like `zeros(graphs.max() + 1)`, whose size has no upper bound."""
+    from ..graph import data_sizes
+
+    return data_sizes.is_filled_to_a_computed_size(tensor)
 
 
 def numbers(value: Any) -> Any:

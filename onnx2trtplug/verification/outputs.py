@@ -11,7 +11,7 @@ import numpy as np
 
 from ..graph import Model, Node, Tensor
 from ..graph.evaluate import RunPlugin, evaluate, run_reference
-from ..graph.operators import reach
+from ..graph.operators import MOVING, op_of, reach
 from ..graph.widening import results_of
 from ..precision.baseline import Baseline, around_replaced_decisions, regions_of_interest
 from ..precision.tracing import find_sources
@@ -156,6 +156,8 @@ def _decides_alike(original: Node | None, converted: Node | None) -> bool:
         return False
     shared = original.attributes.keys() & converted.attributes.keys()
     is_same = all(np.array_equal(original.attributes[name], converted.attributes[name]) for name in shared)
+    if converted.op != original.op and op_of(converted) in MOVING:  # It only passes on what the replacement decided.
+        return True
     return converted.plugin is not None or bool(original.bodies) or (original.op == converted.op and is_same)
 
 

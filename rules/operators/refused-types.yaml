@@ -11,6 +11,7 @@ operators:
   not_bfloat16: ConvTranspose GlobalLpPool GridSample HardSwish LpNormalization LpPool Mish
   not_int8: Clip Mod Pad
   not_bool: DepthToSpace SpaceToDepth
+  recurrent: GRU LSTM RNN
   reduction: ReduceMax ReduceMin
 functions:
   widened(type): "[Cast(t, to=type) if t and dtype(t) == dtype(y) else t for t in inputs]"
@@ -51,9 +52,26 @@ variants:
       - dtype(y) == "bool"
     replace:
       y: Greater(reduction(*widened("int32"), **attributes), 0)
+  - summary: The parser pads sequences of different lengths with zeros that are always float32
+    match:
+      "*outputs": recurrent(*inputs, **attributes)
+    let:
+      narrow: dtype(inputs[0])
+    where:
+      - narrow in ["float16", "bfloat16"] and len(inputs) > 4 and inputs[4] is not None
+    check_ranges:
+      inputs[4]: "[1, 1]"
+    replace:
+      "*results": >-
+        recurrent(*[Cast(t, to="float32") if t and dtype(t) == narrow else t for t in inputs], **attributes,
+        num_outputs=len(outputs))
+      "*outputs": "[Cast(result, to=narrow) if output else None for result, output in zip(results, outputs)]"
 
 examples:
   match:
+    - >-
+      g (float16[T, B, 1] x, float16[1, 3, 1] weights, int32[B] lengths) => (float16[T, 1, B, 1] y) {
+        y = GRU <hidden_size = 1> (x, weights, weights, "", lengths) }
     - >-
       <ir_version: 10, opset_import: ["": 20]>
       g (bool[N, 4] x) => (bool[N, 1] y) <int64[1] axes = {1}> { y = ReduceMin(x, axes) }

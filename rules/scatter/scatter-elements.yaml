@@ -22,9 +22,22 @@ variants:
   - match:
       expanded: Expand(index, _)
     where:
+      - not has_no_upper_bound(data)
       - all([size == 1 or size == full for size, full in zip(shape(index), shape(expanded)[-rank(index):])])
-  - let:
+  - where:
+      - not has_no_upper_bound(data)
+    let:
       index: None
+  - summary: Pooling over the graphs of a batch. Only float32 with an index for each element needs no workspace
+    where:
+      - has_no_upper_bound(data) and sources is None and source_column is None
+    let:
+      wide: '"float32" if is_float(data) else dtype(data)'
+    replace:
+      totals: >-
+        ScatterReduceElements(Cast(data, to=wide), expanded, Cast(messages, to=wide), axis=axis, reduction=reduction,
+        from_zeros=is_all_zeros(data))
+      y: Cast(totals, to=dtype(data))
   # Full TensorRT has a layer for the other reductions.
   - backends: tensorrt
     where:

@@ -9,10 +9,26 @@ where:
   - reduction != "none"
   - sources is None or rank(sources) == rank(index) - 1
   - source_column is None or shape(source_column)[-1] == 1 and rank(source_column) == rank(index)
-replace:
-  y: >-
-    ScatterReduceND(data, index, table, source_column if source_column else sources,
-    reduction=reduction, from_zeros=is_all_zeros(data))
+let:
+  is_pooling: has_no_upper_bound(data) and rank(index) == 2 and shape(index)[1] == 1
+variants:
+  - where:
+      - not is_pooling
+    replace:
+      y: >-
+        ScatterReduceND(data, index, table, source_column if source_column else sources,
+        reduction=reduction, from_zeros=is_all_zeros(data))
+  - summary: Pooling over the graphs of a batch. Only float32 with an index for each element needs no workspace
+    where:
+      - is_pooling and sources is None and source_column is None
+    let:
+      wide: '"float32" if is_float(data) else dtype(data)'
+    replace:
+      expanded: Expand(Reshape(index, [-1, *[1] * (rank(data) - 1)]), Shape(updates))
+      totals: >-
+        ScatterReduceElements(Cast(data, to=wide), expanded, Cast(updates, to=wide), reduction=reduction,
+        from_zeros=is_all_zeros(data))
+      y: Cast(totals, to=dtype(data))
 examples:
   match:
     - |

@@ -50,3 +50,21 @@ def test_a_gather_along_another_axis_is_not_absorbed():
         y = ScatterElements <reduction = "add"> (x, to, messages) }""")
     assert result.ops == ["Gather", "ScatterReduceElements"]
     result.assert_same()
+
+
+def pool_each_graph(x, graphs):
+    count = graphs.max() + 1 if torch.jit.is_tracing() else int(graphs.max()) + 1
+    zeros, index = x.new_zeros(count, x.shape[1]), graphs[:, None].expand_as(x)
+    # The older exporter's index_put does not accumulate.
+    sums = zeros.scatter_add(0, index, x) if torch.jit.is_tracing() else zeros.index_put((graphs,), x, True)
+    return sums, zeros.scatter_reduce(0, index, x, "amax")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_pooling_over_a_computed_number_of_graphs_becomes_an_engine(tmp_path, dynamo, precision):
+    """That number has no upper bound, so the builder fails if a workspace grows with it."""
+    arrays, dynamic = [features(12, 256), integers((12,), 0, 3)], {0: {0: "nodes"}, 1: {0: "nodes"}}
+    rewrite_function(pool_each_graph, arrays, tmp_path, dynamo=dynamo, opset=18, dynamic=dynamic)
+    assert plugin_layers_in_engine(tmp_path, precision=precision) >= 2

@@ -173,3 +173,10 @@ def test_a_recurrent_cell_builds_inside_a_branch(tmp_path, outputs):
     assert onnx2trtplug.convert(path, save_onnx=tmp_path / "new.onnx").rules["recurrent-state"].matches == 1
     found, wanted = (onnxruntime.InferenceSession(each).run(None, feeds) for each in (tmp_path / "new.onnx", path))
     np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_recurrent_layer_with_lengths_builds_in_16_bits(tmp_path):
+    text = """g (float[T, B, 1] x, int32[B] lengths) => (float[T, 1, B, 1] y) <float[1, 3, 1] w = {1, 2, 3}> {
+        y = GRU <hidden_size = 1> (x, w, w, "", lengths) }"""
+    report = onnx2trtplug.convert(write_model(tmp_path / "model.onnx", text), precision="fp16")
+    assert list(report.precision.float32) == ["an operator with no float16 form"]
