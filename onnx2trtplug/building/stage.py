@@ -23,10 +23,11 @@ from ..system.paths import RUNTIME_LIBRARY, is_python, runtime_library
 from .backends import FULL, PORTABLE_TARGETS, RTX
 from .diagnosis import Advice, Diagnosis, plain
 from .lengths import take_lengths_as_data
-from .messages import BuildRequest, Parsed, Port
+from .messages import BuildRequest, Built, Parsed, Port
 from .misreadings import creator_of, is_mistaken_for_built_in, refuse_undeclared_attributes
 from .process import TensorRT
 from .shared_sizes import hide_shared_sizes
+from .size_bounds import with_higher_bounds
 
 _log = logging.getLogger(__name__)
 _ROUTINE = re.compile(
@@ -63,7 +64,7 @@ class Build:
             def build(parsed: Parsed) -> list[Ranges]:
                 profiles = complete_ranges(model, requests, parsed.inputs)
                 record.shapes = describe_profiles(model, profiles, requests, parsed.inputs)
-                self._build(model, profiles, parsed, embed, scratch)
+                self._build(model, lowering, profiles, parsed, embed, scratch)
                 return profiles
 
             try:
@@ -176,15 +177,33 @@ class Build:
         )
 
     def _build(
-        self, model: Model, profiles: Sequence[Ranges], parsed: Parsed, embed: list[Path], scratch: Path
+        self,
+        model: Model,
+        lowering: Lowering,
+        profiles: Sequence[Ranges],
+        parsed: Parsed,
+        embed: list[Path],
+        scratch: Path,
     ) -> None:
         _log.info("Building the engine")
         request = self._request([input_bounds(model, ranges, parsed.inputs) for ranges in profiles], embed)
-        built = self._tensorrt.call("build", request, doing="building the engine")
+
+        def attempt(has_changed: bool) -> Built:
+            if has_changed:
+                save(model, scratch / "model.onnx", external=True)
+                self._tensorrt.call("parse", scratch / "model.onnx", doing="parsing the model")
+            built: Built = self._tensorrt.call("build", request, doing="building the engine")
+            return built
+
+        def with_best_bounds(has_changed: bool) -> Built:
+            for _ in with_higher_bounds(model, lowering.with_workspace) if self._tensorrt.backend.name == RTX else ():
+                if (built := attempt(has_changed := True)).succeeded:
+                    return built
+            return attempt(has_changed)
+
+        built = with_best_bounds(has_changed=False)
         if not built.succeeded and hide_shared_sizes(model, self._tensorrt.errors):
-            save(model, scratch / "model.onnx", external=True)
-            self._tensorrt.call("parse", scratch / "model.onnx", doing="parsing the model")
-            built = self._tensorrt.call("build", request, doing="building the engine")
+            built = with_best_bounds(has_changed=True)
         if not built.succeeded:
             raise Diagnosis(self._tensorrt, model, profiles, request, scratch, self._advise).of_building()
         if (timings := self._options.timing_cache) is not None and built.timings is not None:

@@ -54,6 +54,7 @@ class LoweredPlugin:
     """The known GPU architectures that can run all of its kernels."""
     transposed: ChannelsLast
     """The plugin's inputs and outputs that the node has with the shape [N, H, W, C], in place of [N, C, H, W]."""
+    has_workspace: bool
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,7 @@ class _Draft:
             len(plan.size_tensors),
             {gpu for gpu in KNOWN if all(_runs_on(gpu, each, portable) for each in compiled.values())},
             self.transposed,
+            bool(plan.workspaces or plan.size_tensors),  # With size tensors, further outputs stand in for a workspace.
         )
 
     def _arguments(self, given: list[Given], images: list[Compiled]) -> Iterator[tuple[Source, int]]:

@@ -27,6 +27,8 @@ class Lowering:
     """How often, at most, a run of the engine waits for the GPU to report a size."""
     runs_on: list[int]
     """The GPU architectures, of those that are known, on which every kernel can run."""
+    with_workspace: set[Node]
+    """The new nodes whose layers need scratch memory."""
 
 
 def lower(
@@ -46,13 +48,13 @@ def lower(
     requests = (_request(node, as_formats) for node in nodes)
     plugins = lower_plugins(requests, targets, data, portable=True, progress=progress)
     transposes = Transposes()
-    for node, lowered in zip(nodes, plugins, strict=True):
-        _replace(node, lowered, transposes)
+    layers = {_replace(node, each, transposes): each for node, each in zip(nodes, plugins, strict=True)}
     prune(nodes)
     if waits:
         transposes.keep_beside_producers()
     runs_on = [gpu for gpu in KNOWN if all(gpu in lowered.runs_on for lowered in plugins)]
-    return Lowering(len(nodes), [data] if data.size else [], waits, runs_on)
+    with_workspace = {layer for layer, lowered in layers.items() if lowered.has_workspace}
+    return Lowering(len(nodes), [data] if data.size else [], waits, runs_on, with_workspace)
 
 
 def _request(node: Node, as_formats: bool) -> Request:
@@ -72,7 +74,7 @@ def _request(node: Node, as_formats: bool) -> Request:
         raise InputError(f"Cannot compile {node.label}: {error}. Declare it in the model's value_info.") from error
 
 
-def _replace(node: Node, lowered: LoweredPlugin, transposes: Transposes) -> None:
+def _replace(node: Node, lowered: LoweredPlugin, transposes: Transposes) -> Node:
     graph, name = node.graph, node.name or node.op
     assert graph is not None
     kept = {index: tensor for index in lowered.inputs if (tensor := node.inputs[index])}
@@ -92,3 +94,4 @@ def _replace(node: Node, lowered: LoweredPlugin, transposes: Transposes) -> None
     graph.add(replacement).origin = node.origin
     for at, tensor in moved.items():
         transposes.from_memory(graph, tensor, outputs[at])
+    return replacement

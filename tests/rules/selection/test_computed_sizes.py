@@ -1,5 +1,7 @@
 """Models in which data decides a size, spelled in the ways that TensorRT's builder cannot take as they are."""
 
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -180,3 +182,16 @@ def test_a_recurrent_layer_with_lengths_builds_in_16_bits(tmp_path):
         y = GRU <hidden_size = 1> (x, w, w, "", lengths) }"""
     report = onnx2trtplug.convert(write_model(tmp_path / "model.onnx", text), precision="fp16")
     assert list(report.precision.float32) == ["an operator with no float16 form"]
+
+
+def test_memory_is_not_reserved_for_the_longest_possible_sound(command, tmp_path):
+    text = """g (float[N] durations) => (float[?] y) <int64 zero = {0}, int64 one = {1}> {
+        total = ReduceSum <keepdims = 0> (durations)
+        length = Cast <to = 7> (total)
+        frames = Range(zero, length, one)
+        times = Cast <to = 1> (frames)
+        phases = CumSum(times, zero)
+        y = Sin(phases) }"""
+    finished = command("convert", write_model(tmp_path / "model.onnx", text), "--verbose")
+    reserved = re.findall(r"Total Activation Memory: (\d+) bytes", finished.out + finished.err)
+    assert int(reserved[-1]) < 2**24
