@@ -100,7 +100,7 @@ class Adviser:
                 if declined.node == node.label:
                     return [f"The rule {declined.rule} left it alone, because {declined.reason.removesuffix('.')}."]
         suiting = [rule for rule in covering if rule.suits_types(node)]
-        nearest = [rule for rule in suiting if any(len(variant.operators) == 1 for variant in rule.variants)]
+        nearest = [rule for rule in suiting if any([o.op for o in v.operators] == [node.op] for v in rule.variants)]
         command = shlex.join(["onnx2trtplug", "explain", str(self._path), "--rule"])
         return [f"The rule {rule.name} does not match it: `{command} {rule.name}` says why." for rule in nearest[:1]]
 

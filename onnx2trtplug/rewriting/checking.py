@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import cycle
 from typing import Any
@@ -23,6 +23,7 @@ from ..tensors.dtypes import is_float
 from ..tensors.sizes import Size, substitute, symbols
 from .finding import Match
 from .noise import rounding_noise
+from .trial_sizes import as_long_as_their_parts, long_enough
 
 LARGE = 1 << 20
 """Larger inputs than this are first tried with a shorter first axis, and built-in rules get fewer samples."""
@@ -33,7 +34,6 @@ _SPREADS = (3.0, 0.02, 50.0)
 _TRIES = (((3, 5, 7, 11), 2), ((8,), 1), ((32,), 1), ((1,), 1))
 _LARGER_INTEGERS = (5, 100)
 _LARGEST_NARROW_SPREAD = 100.0
-_MOST_DOUBLINGS = 16
 
 Results = list[tuple[Tensor, Comparison]]
 
@@ -112,8 +112,11 @@ class Trial:
         sums = [(tuple(4 if other == name else 2 for other in names), 2) for name in names if 2 < len(names) < 7]
         made = [t for node in self.before for t in node.outputs if t]
         lengths = dict.fromkeys(size for t in (*self.feeds, *made) for size in t.shape or () if isinstance(size, Size))
-        for sizes, largest in [*_TRIES[:-1], *sums, _TRIES[-1]] if names else _TRIES[:2]:
-            chosen = _long_enough(dict(zip(names, cycle(sizes))), lengths)
+        wishes = [*_TRIES[:-1], *sums, _TRIES[-1]] if names else _TRIES[:2]
+        tries = [(long_enough(dict(zip(names, cycle(sizes))), lengths), largest) for sizes, largest in wishes]
+        if (joined := as_long_as_their_parts(tries[0][0], self.before, self.model.opset)) != tries[0][0]:
+            tries.insert(1, (joined, tries[0][1]))
+        for chosen, largest in tries:
             shapes: dict[Tensor, Any] = {
                 t: tuple(substitute(size, chosen) for size in t.spec.shape) for t in self.feeds
             }
@@ -220,16 +223,6 @@ class Trial:
         if node.plugin is not None and (exact := node.plugin.unrounded()) is not node.plugin:
             node = Node.for_plugin(exact, node.inputs, list(filter(None, node.outputs)), node.name)
         return self.run_plugin(node, arrays)
-
-
-def _long_enough(chosen: dict[str, int], lengths: Iterable[Size]) -> dict[str, int]:
-    """Enlarge a size that leaves an axis empty, as a few samples leave no whole frame of a sound."""
-    for length in lengths:
-        if len(names := symbols(length)) == 1 and (name := min(names)) in chosen:
-            larger = (chosen[name] << doublings for doublings in range(_MOST_DOUBLINGS))
-            with suppress(StopIteration, ZeroDivisionError):
-                chosen[name] = next(size for size in larger if substitute(length, {name: size}) > 0)
-    return chosen
 
 
 def _outer_links(match: Match) -> list[Node]:

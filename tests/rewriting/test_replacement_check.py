@@ -112,3 +112,25 @@ def test_a_node_that_onnx_would_refuse_or_misread_is_not_written(replace, reason
     result = rewritten(softmax(1), rules=rule(SOFTMAX, replace))
     assert result.matches == 0
     assert reason in result.record.declined[0].reason
+
+
+LEVELS = """g (float[K] x, float[H, W] first, float[A, B] second) => (float[A, B] y) {
+    start = Size(first)  length = Size(second)  end = Add(start, length)  one = Constant <value_ints = [1]> ()
+    starts = Reshape(start, one)  ends = Reshape(end, one)  axes = Constant <value_ints = [0]> ()  sizes = Shape(second)
+    part = Slice(x, starts, ends, axes)
+    y = Reshape(part, sizes)
+}"""
+SECOND_LEVEL = """version: 1
+rule: second-level
+match:
+  y: Reshape(Slice(x, starts, ends, axes), sizes)
+replace:
+  y: Reshape(CHANGE(Slice(x, starts, ends, axes)), sizes)
+"""
+
+
+def test_an_axis_that_is_cut_into_levels_is_tried_at_their_total_length():
+    (replaced,) = rewritten(LEVELS, rules=SECOND_LEVEL.replace("CHANGE", "Identity")).record.replaced
+    assert not replaced.unchecked
+    with pytest.raises(CheckError):
+        rewritten(LEVELS, rules=SECOND_LEVEL.replace("CHANGE", "Neg"))
