@@ -114,8 +114,8 @@ class Trial:
         lengths = dict.fromkeys(size for t in (*self.feeds, *made) for size in t.shape or () if isinstance(size, Size))
         wishes = [*_TRIES[:-1], *sums, _TRIES[-1]] if names else _TRIES[:2]
         tries = [(long_enough(dict(zip(names, cycle(sizes))), lengths), largest) for sizes, largest in wishes]
-        if (joined := as_long_as_their_parts(tries[0][0], self.before, self.model.opset)) != tries[0][0]:
-            tries.insert(1, (joined, tries[0][1]))
+        joined = [(as_long_as_their_parts(chosen, self.before, self.model.opset), most) for chosen, most in tries[:2]]
+        tries[1:1] = [each for each in joined if each not in tries]
         for chosen, largest in tries:
             shapes: dict[Tensor, Any] = {
                 t: tuple(substitute(size, chosen) for size in t.spec.shape) for t in self.feeds
