@@ -102,7 +102,8 @@ class ScatterReduction(Plugin):
         suits = (routes.width >= 16) & (elements >= self.least_for_buckets) & (elements <= 256 * y.size)
         suits &= (y.size >= self.least_totals[self.reduction]) & (updates.size < 2**31 * routes.width)
         if self.reduction == "add" and y.dtype == float32:
-            suits &= y.size * 4 > self.most_cached_bytes
+            # With few edges for each row, a plain copy of the data is quicker than a pass over its buckets.
+            suits &= (y.size * 4 > self.most_cached_bytes) & (elements >= 2 * y.size)
         return minimum(suits * 1, 1)
 
     def _scatter(self, run: Launcher, tensors: tuple[Any, ...], routes: Routes, steps: int, when: Dim) -> None:

@@ -120,7 +120,7 @@ def test_the_kernels_compile():
     ("width", "dtype", "dynamic"), [(1, float32, True), (100, float16, True), (64, float32, False)]
 )
 def test_a_large_graph_with_hubs(run_on_gpu, reduction, width, dtype, dynamic):
-    data, updates = features(5001, width, dtype=dtype), values_for(reduction, 60_001, width, dtype=dtype)
-    index = (np.random.default_rng(0).uniform(0, 1, (60_001, 1)) ** 2 * 5001).astype(int64)
+    data, updates = features(6001, width, dtype=dtype), values_for(reduction, 60_001, width, dtype=dtype)
+    index = (np.random.default_rng(0).uniform(0, 1, (60_001, 1)) ** 2 * 6001).astype(int64)
     expected = scattered(data, index, updates, 0, reduction)
     assert_computes(run_on_gpu, Elements(reduction=reduction), [data, index, updates], expected, dynamic=dynamic)
