@@ -20,6 +20,12 @@ class Filter:
         """Return the most inputs that one output depends on. Shrinking stretches the filter."""
         return cdiv(2 * self.radius * maximum(*scale), maximum(scale[0], 1))
 
+    def spacing(self, length: Dim, resized: Dim, scale: tuple[Dim, Dim]) -> tuple[Any, Any]:
+        """Return the distance between the centres of neighbouring outputs, in inputs, as a fraction."""
+        if self.coordinates == "align_corners":
+            return maximum(length - 1, 1), maximum(resized - 1, 1)
+        return maximum(scale[1], 1), maximum(scale[0], 1)
+
     def tables(self, length: int, resized: int, scale: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """Return each output's first input, which may lie outside the axis, and the weights [taps, resized]."""
         index, factor = np.arange(resized), scale[0] / scale[1]
@@ -55,24 +61,31 @@ def weight_at(position: tl.tensor, centre: tl.tensor, shrink: tl.tensor, length:
 
 
 @kernel
-def make_tables(tables: Any, sizes: Any, scale: Any, F: tl.constexpr, ROWS: tl.constexpr) -> None:
-    """Compute what `Filter.tables` does, for sizes that are known only at run time."""
-    length, resized, taps = sizes
-    row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
-    index, factor = row.to(tl.float64), tl.cast(scale[0], tl.float64) / tl.cast(scale[1], tl.float64)
+def locate_outputs(output: tl.tensor, sizes: Any, scale: Any, F: tl.constexpr) -> Any:
+    """Return the first input of each output, its centre among the inputs, and the factor that shrinks distances."""
+    length, resized = sizes[0], sizes[1]
+    index, factor = output.to(tl.float64), tl.cast(scale[0], tl.float64) / tl.cast(scale[1], tl.float64)
     if F.coordinates == "align_corners":
         centre = index * (length - 1) / max(resized - 1, 1)
     elif F.coordinates == "asymmetric":
         centre = index / factor
     elif F.coordinates == "half_pixel_symmetric":
-        centre = (2 * index + 1 - resized) / (2 * factor) + (length - 1).to(tl.float64) / 2
+        centre = (2 * index + 1 - resized) / (2 * factor) + tl.cast(length - 1, tl.float64) / 2
     else:
         centre = (index + 0.5) / factor - 0.5
         if F.coordinates == "pytorch_half_pixel":
             centre = tl.where(resized > 1, centre, 0.0)
     shrink = tl.minimum(factor, 1.0)
-    first = tl.floor(centre - F.radius / shrink) + 1
-    tl.store(tables[0] + row, first.to(tl.int32), row < resized)
+    return (tl.floor(centre - F.radius / shrink) + 1).to(tl.int32), centre, shrink
+
+
+@kernel
+def make_tables(tables: Any, sizes: Any, scale: Any, F: tl.constexpr, ROWS: tl.constexpr) -> None:
+    """Compute what `Filter.tables` does, for sizes that are known only at run time."""
+    length, resized, taps = sizes
+    row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    first, centre, shrink = locate_outputs(row, sizes, scale, F)
+    tl.store(tables[0] + row, first, row < resized)
     total, lane = tl.zeros((ROWS, 32), tl.float32), tl.arange(0, 32)[None, :]
     for tap in range(0, taps, 32):
         total += weight_at(first + tap + lane, centre, shrink, length, F)

@@ -23,6 +23,7 @@ from onnx2trtplug.sdk import (
 )
 
 from ..common.shapes import Positive, fills_vectors, tile_length
+from ._banded_resize import launch_banded
 from ._resampling import Filter, filter_axis, make_tables
 
 Coordinates = Literal["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -32,7 +33,8 @@ class ResizeAntialiased(Plugin):
     """ONNX's Resize with `antialias=1`: where an axis shrinks, the filter is stretched to cover every input.
 
     Inputs: `x`, float32, float16 or bfloat16, of any rank; and the shape input `sizes`, unless the field `scales` is
-    given. The axes are filtered one after another, each in float32 and with its result in the type of `x`.
+    given. The axes are filtered one after another, each with float32 sums and with its result in the type of `x`. When
+    just the last two axes of a 16-bit tensor change, the weights are rounded to its type too.
     """
 
     name = "ResizeAntialiased"
@@ -59,21 +61,31 @@ class ResizeAntialiased(Plugin):
         return Spec(x.dtype, [changes[axis][0] if axis in changes else size for axis, size in enumerate(x.shape)])
 
     def launch(self, run: Launcher, x: Buffer, sizes: Buffer | None = None) -> None:
-        (y,), shape = run.outputs, list(x.shape)
+        (y,) = run.outputs
         run.require((x.size > 0) | (y.size < 1), "x has no pixels to interpolate")
-        changes = self._changes(x.shape, sizes and sizes.elements) or {0: (shape[0], (1, 1))}
+        changes = self._changes(x.shape, sizes and sizes.elements) or {0: (x.shape[0], (1, 1))}
+        for axis in changes:
+            run.require((x.shape[axis] < 2**28) & (y.shape[axis] < 2**28), "a resized axis has 2^28 elements or more")
+        remaining: Dim = 1
+        # Tensor cores are too slow for float32, and Triton does not use those of SM 7.5.
+        if changes.keys() == {x.rank - 2, x.rank - 1} and x.dtype != float32 and min(run.targets) >= 80:
+            remaining = 1 - launch_banded(run, x, self._filter(), [scale for _, scale in changes.values()])
+        if remaining != 0 and y.size != 0:
+            self._launch_by_axis(run, x, changes, remaining)
+
+    def _launch_by_axis(self, run: Launcher, x: Buffer, changes: dict[int, tuple[Any, Any]], when: Dim) -> None:
+        (y,), shape = run.outputs, list(x.shape)
         # Filtering is quickest across rows. So the last axis but one is written transposed, and the last turns it back.
         turned = {x.rank - 2, x.rank - 1} <= changes.keys()
-        for axis, (resized, scale) in changes.items() if y.size != 0 else ():
+        for axis, (resized, scale) in changes.items():
             length, shape[axis] = shape[axis], resized
-            run.require((length < 2**28) & (resized < 2**28), "a resized axis has 2^28 elements or more")
             outer, inner = product(shape[:axis]), product(shape[axis + 1 :])
             if turned and axis == x.rank - 1:
                 outer, inner = product(shape[:-2]), shape[-2]
             target = y if axis == max(changes) else run.workspace(x.dtype, *shape)
             counts = (length, resized, self._filter().taps(scale))
-            arguments = (x, target, self._tables(run, counts, scale), counts)
-            self._launch_filter(run, arguments, outer, inner, transpose=turned and axis >= x.rank - 2)
+            arguments = (x, target, self._tables(run, counts, scale, when), counts)
+            self._launch_filter(run, arguments, outer, inner, turned and axis >= x.rank - 2, when)
             x = target
 
     def reference(self, x: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
@@ -105,18 +117,19 @@ class ResizeAntialiased(Plugin):
             changes = {axis: (int(shape[axis] * ratio + Fraction(1, 2)), ratio.as_integer_ratio()) for axis in axes}
         return {axis: change for axis, change in sorted(changes.items()) if change[1][0] != change[1][1]}
 
-    def _tables(self, run: Launcher, counts: tuple[Any, ...], scale: tuple[Any, Any]) -> tuple[Buffer, ...]:
+    def _tables(self, run: Launcher, counts: tuple[Any, ...], scale: tuple[Any, Any], when: Dim) -> tuple[Buffer, ...]:
         length, resized, taps = counts
         if is_static(length, resized):
             return tuple(map(run.constant, self._filter().tables(length, resized, scale)))
         # The range of a quotient of sizes is far too wide to reserve memory by.
         weights = resized * taps if is_static(taps) else 4 * length + 5 * resized
         tables = run.workspace(int32, resized), run.workspace(float32, weights)
-        run(make_tables, cdiv(resized, 4), tables, [run.variable(count) for count in counts], scale, self._filter(), 4)
+        sizes = [run.variable(count) for count in counts]
+        run(make_tables, cdiv(resized, 4), tables, sizes, scale, self._filter(), 4, when=when)
         return tables
 
     def _launch_filter(
-        self, run: Launcher, arguments: tuple[Any, ...], outer: Dim, inner: Dim, transpose: bool
+        self, run: Launcher, arguments: tuple[Any, ...], outer: Dim, inner: Dim, transpose: bool, when: Dim
     ) -> None:
         resized, itemsize = arguments[3][1], arguments[0].dtype.itemsize
         # The compiler loads whole vectors only where it can see that the rows are aligned.
@@ -126,12 +139,13 @@ class ResizeAntialiased(Plugin):
             forms = [(inner, 1, False)]
         else:
             forms = [(inner // 8 * 8, inner % 8 < 1, True), (inner, inner % 8 > 0, False)]
-        for width, when, is_aligned in forms:
+        for width, fits, is_aligned in forms:
             rows, widest, together = (16, 128 // itemsize, 8) if is_aligned else (8, 128, 4)
             columns = tile_length(inner, widest)
             rows = max(rows, 128 // columns)
             grid = outer * cdiv(resized, rows) * cdiv(inner, columns)
-            run(filter_axis, grid, *arguments, width, transpose, (rows, columns, together), when=when, max_registers=80)
+            tile = (rows, columns, together)
+            run(filter_axis, grid, *arguments, width, transpose, tile, when=when * fits, max_registers=80)
 
 
 def _scaled(length: Dim, scale: float) -> tuple[Dim, tuple[int, int]]:

@@ -53,3 +53,33 @@ def test_the_kernels_compile():
 )
 def test_photographs(run_on_gpu, width, dtype, dynamic):
     check(run_on_gpu, (2, 3, 479, width), (224, 201), "cubic", dtype, dynamic)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "dtype", "dynamic"),
+    [((1, 3, 150, 136), (70, 72), float16, True), ((1, 1, 141, 501), (9, 67), bfloat16, False),
+     ((2, 1, 200, 10), (2, 7), float16, True)],
+)  # fmt: skip
+def test_several_tiles_and_filters_too_long_for_one(run_plugin, shape, size, dtype, dynamic):
+    check(run_plugin, shape, size, "cubic", dtype, dynamic)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_tiles_agree_with_the_reference_in_every_mode(run_plugin, seed):
+    random = np.random.default_rng(seed)
+    coordinates = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"][seed % 5]
+    x, size = features(2, *random.integers(1, 300, 2), dtype=float16), random.integers(1, 140, 2)
+    plugin = Resize(mode=["linear", "cubic"][seed % 2], axes=(1, 2), coordinate_transformation_mode=coordinates)
+    options = {"dynamic": {0: [1, 2]}} if seed % 3 else {"constants": [1]}
+    assert_computes(run_plugin, plugin, [x, size], plugin.reference(x, size), **options)
+
+
+@pytest.mark.parametrize("width", [24, 21])
+def test_nan_and_infinity_reach_only_their_neighbours(run_plugin, width):
+    x = features(1, 3, 20, width, dtype=float16)
+    x[0, 0, 3, 4], x[0, 1, -1, -1] = np.nan, -np.inf
+    expected = functional.interpolate(tensor(x).float(), (7, 11), mode="bilinear", antialias=True)
+    assert 0 < expected.isnan().sum() <= 4 and expected.isinf().any()
+    plugin = Resize(axes=(2, 3), exclude_outside=True)
+    (y,) = run_plugin(plugin, x, np.array([7, 11]), constants=[1])
+    np.testing.assert_allclose(y.astype(float32), expected, 3e-3, 3e-3)
