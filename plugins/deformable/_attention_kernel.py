@@ -6,7 +6,7 @@ from onnx2trtplug.sdk import kernel, tl
 
 from ..common.division import divide
 from ..common.pairs import load_pair
-from ._sampling import blend, corners
+from ._sampling import blend, corners, fetch
 
 
 @kernel
@@ -44,11 +44,13 @@ def attend(
     rows, keys = sizes[0], sizes[2]
     SHARES: tl.constexpr = TILE[1]
     lane = tl.arange(0, TILE[0] * SHARES)[:, None]
-    image, row = row_in_turn(tl.program_id(0) * TILE[0] + lane // SHARES, sizes)
+    # The lanes of two heads alternate. Their pixels lie in different banks of the cache, which serves both at once.
+    share = lane // 2 % SHARES
+    image, row = row_in_turn(tl.program_id(0) * TILE[0] + lane // (2 * SHARES) * 2 + lane % 2, sizes)
     channel = tl.program_id(1) * TILE[2] + tl.arange(0, TILE[2])[None, :]
     is_channel = channel < sizes[4] if sizes[4] % TILE[2] else True
     value += (image.to(tl.int64) * keys * sizes[3] + row % sizes[3]) * sizes[4] + channel
-    first_point = row.to(tl.int64) * POINTS[len(POINTS) - 1] + lane % SHARES
+    first_point = row.to(tl.int64) * POINTS[len(POINTS) - 1] + share
 
     total = tl.zeros((TILE[0] * SHARES, TILE[2]), tl.float32)
     for level in tl.static_range(len(POINTS) - 1):
@@ -58,14 +60,14 @@ def attend(
             height, width, start = levels[level]
         pixels = value + tl.cast(start, tl.int64) * (sizes[3] * sizes[4])
         for point in tl.static_range(POINTS[level], POINTS[level + 1], SHARES):
-            exists = lane % SHARES < min(POINTS[level + 1] - point, SHARES)
+            exists = share < min(POINTS[level + 1] - point, SHARES)
             across, down = load_pair(locations, first_point + point, exists)
             if CENTRED:
                 across, down = across * 0.5 + 0.5, down * 0.5 + 0.5
             position = (down * height.to(tl.float32) - 0.5, across * width.to(tl.float32) - 0.5)
             weight = tl.load(weights + first_point + point, exists, 0.0).to(tl.float32)
             around = corners(position, (height, width), weight, exists)
-            total += blend(pixels, sizes[3] * sizes[4], around, is_channel, BLEND).to(tl.float32)
-    total = tl.sum(tl.reshape(total, TILE[0], SHARES, TILE[2]), 1)
+            total += blend(fetch(pixels, sizes[3] * sizes[4], around, is_channel), BLEND).to(tl.float32)
+    total = tl.reshape(tl.sum(tl.reshape(total, TILE[0] // 2, SHARES, 2, TILE[2]), 1), TILE[0], TILE[2])
     turn = tl.program_id(0) * TILE[0] + tl.arange(0, TILE[0])[:, None]
     tl.store(y + row_in_turn(turn, sizes)[1].to(tl.int64) * sizes[4] + channel, total, (turn < rows) & is_channel)

@@ -7,7 +7,7 @@ from onnx2trtplug.sdk import kernel, tl
 
 from ..common.division import divide
 from ..common.fused_layers import dot
-from ._sampling import blend, corners
+from ._sampling import blend, corners, fetch
 
 
 @dataclass(frozen=True)
@@ -36,23 +36,38 @@ class Tile:
 
 
 @kernel
-def to_channels_last(
-    x: tl.tensor, y: tl.tensor, area: tl.tensor, CHANNELS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
-) -> None:
-    """Transpose [N, CHANNELS, area], so that a sample's channels can be read as whole vectors."""
-    blocks = tl.cast(tl.cdiv(area, COLUMNS), tl.int32)
-    image = (tl.program_id(0) // blocks).to(tl.int64) * CHANNELS * area
-    pixel = (tl.program_id(0) % blocks * COLUMNS + tl.arange(0, COLUMNS)[None, :]).to(tl.int64)
-    channel = (tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]).to(tl.int64)
-    inside = (pixel < area) & (channel < CHANNELS)
-    tl.store(y + image + pixel * CHANNELS + channel, tl.load(x + image + channel * area + pixel, inside), inside)
+def to_channels_last(x: tl.tensor, y: tl.tensor, area: tl.tensor, CHANNELS: Any, TILE: Any) -> None:
+    """Transpose [N, channels, area], so that a sample's channels can be read as whole vectors.
+
+    CHANNELS holds the number of segments, their length in `x`, and the length to which zeros pad them in `y`.
+    """
+    blocks = tl.cast(tl.cdiv(area, TILE[1]), tl.int32)
+    image = (tl.program_id(0) // blocks).to(tl.int64)
+    pixel = (tl.program_id(0) % blocks * TILE[1] + tl.arange(0, TILE[1])[None, :]).to(tl.int64)
+    channel = tl.program_id(1) * TILE[0] + tl.arange(0, TILE[0])[:, None]
+    segment, within = channel // CHANNELS[2], channel % CHANNELS[2]
+    inside = (pixel < area) & (channel < CHANNELS[0] * CHANNELS[2])
+    x += ((image * CHANNELS[0] + segment) * CHANNELS[1] + within) * area + pixel
+    y += (image * area + pixel) * (CHANNELS[0] * CHANNELS[2]) + channel
+    tl.store(y, tl.load(x, inside & (within < CHANNELS[1]), 0.0), inside)
 
 
 @kernel
-def load_offsets(inputs: Any, place: Any, step: tl.tensor, G: tl.constexpr) -> Any:
-    """Return the offsets, and then the mask, of the tap that a step of the reduction samples."""
+def channels_of(step: tl.tensor, G: tl.constexpr, DEPTH: tl.constexpr) -> Any:
+    """Return the channels, within their group, that a step of the reduction multiplies, and which of them exist.
+
+    The steps go through all taps before the next channels, because the taps sample much the same pixels.
+    """
+    CHUNKS: tl.constexpr = (G.segment + DEPTH - 1) // DEPTH
+    within = step // G.taps % CHUNKS * DEPTH + tl.arange(0, DEPTH)[None, :]
+    return step // G.taps // CHUNKS * G.segment + within, within < G.segment if G.segment % DEPTH else True
+
+
+@kernel
+def load_offsets(inputs: Any, place: Any, step: tl.tensor, G: tl.constexpr, DEPTH: tl.constexpr) -> Any:
+    """Return the offsets, and then the mask, of the tap that a step samples."""
     image, pixel, area, group = place
-    channel = group * (G.channels // G.groups) + step // G.taps * G.segment
+    channel = group * (G.channels // G.groups) + step // G.taps // ((G.segment + DEPTH - 1) // DEPTH) * G.segment
     tap = (image * G.offset_groups + channel // (G.channels // G.offset_groups)) * G.taps + step % G.taps
     loaded: Any = ()
     for axis in tl.static_range(len(G.window)):
@@ -63,10 +78,14 @@ def load_offsets(inputs: Any, place: Any, step: tl.tensor, G: tl.constexpr) -> A
 
 
 @kernel
-def corners_of_tap(loaded: Any, pixel: tl.tensor, tap: tl.tensor, sizes: Any, G: tl.constexpr) -> Any:
+def fetch_step(
+    x: tl.tensor, loaded: Any, pixel: tl.tensor, step: tl.tensor, sizes: Any, G: tl.constexpr, DEPTH: tl.constexpr
+) -> Any:
+    """Load the pixels around the samples of a step, given what `load_offsets` returned for it."""
+    CHANNELS: tl.constexpr = G.channels
     RANK: tl.constexpr = len(G.window)
     positions: Any = ()
-    rest = pixel.to(tl.uint32)
+    rest, tap = pixel.to(tl.uint32), step % G.taps
     for axis in tl.static_range(RANK - 1, -1, -1):
         if axis > 0:
             rest, coordinate = divide(rest, sizes[1][axis])
@@ -76,7 +95,8 @@ def corners_of_tap(loaded: Any, pixel: tl.tensor, tap: tl.tensor, sizes: Any, G:
         positions = (start.to(tl.float32) + loaded[axis].to(tl.float32),) + positions  # noqa: RUF005
         tap //= G.window[axis]
     weight = loaded[RANK].to(tl.float32) if len(loaded) > RANK else 1.0
-    return corners(positions, sizes[0], weight, True)
+    channel, is_channel = channels_of(step, G, DEPTH)
+    return fetch(x + channel, CHANNELS, corners(positions, sizes[0], weight, True), is_channel)
 
 
 @kernel
@@ -91,7 +111,8 @@ def convolve(
     """
     INPUTS: tl.constexpr = G.channels // G.groups
     OUTPUTS: tl.constexpr = G.outputs // G.groups
-    STEPS: tl.constexpr = INPUTS // G.segment * G.taps
+    DEPTH: tl.constexpr = TILE.depth
+    STEPS: tl.constexpr = INPUTS // G.segment * ((G.segment + DEPTH - 1) // DEPTH) * G.taps
     OUTPUT_TILES: tl.constexpr = (OUTPUTS + TILE.outputs - 1) // TILE.outputs
     DTYPE: tl.constexpr = x.dtype.element_ty
     PIXELS: tl.constexpr = TILE.pixels
@@ -103,25 +124,22 @@ def convolve(
     group = tl.program_id(1) // OUTPUT_TILES
     output = tl.program_id(1) % OUTPUT_TILES * TILE.outputs + tl.arange(0, TILE.outputs)[:, None]
     is_output, output = output < OUTPUTS, group * OUTPUTS + output
-    lane = tl.arange(0, TILE.depth)[None, :]
     x += image * sizes[2] * CHANNELS + group * INPUTS
     weights += output * (G.taps * INPUTS)
 
     first, end = tl.program_id(2) * STEPS // TILE.splits, (tl.program_id(2) + 1) * STEPS // TILE.splits
     place = (image, pixel, area, group)
-    loaded = load_offsets(inputs, place, first, G)
+    fetched = fetch_step(x, load_offsets(inputs, place, first, G, DEPTH), pixel, first, sizes, G, DEPTH)
+    loaded = load_offsets(inputs, place, tl.minimum(first + 1, end - 1), G, DEPTH)
     sums = tl.zeros((output.shape[0], PIXELS), tl.float32)
     for step in range(first, end):
-        tap, start = step % G.taps, step // G.taps * G.segment
-        around = corners_of_tap(loaded, pixel, tap, sizes, G)
-        # The next offsets are fetched while this tap is multiplied.
-        loaded = load_offsets(inputs, place, tl.minimum(step + 1, STEPS - 1), G)
-        for chunk in range(0, G.segment, TILE.depth):
-            channel = start + chunk + lane
-            is_channel = chunk + lane < G.segment if G.segment % TILE.depth else True
-            factors = tl.load(weights + tap * INPUTS + channel, is_output & is_channel, 0.0)
-            samples = blend(x + channel, CHANNELS, around, is_channel, DTYPE if DTYPE.is_fp16() else tl.float32)
-            sums = dot(factors, tl.trans(samples.to(DTYPE)), sums)
+        channel, is_channel = channels_of(step, G, DEPTH)
+        factors = tl.load(weights + step % G.taps * INPUTS + channel, is_output & is_channel, 0.0)
+        samples = blend(fetched, DTYPE if DTYPE.is_fp16() else tl.float32)
+        # The pixels of the next step, and the offsets of the one after it, arrive while this one is multiplied.
+        fetched = fetch_step(x, loaded, pixel, tl.minimum(step + 1, end - 1), sizes, G, DEPTH)
+        loaded = load_offsets(inputs, place, tl.minimum(step + 2, end - 1), G, DEPTH)
+        sums = dot(factors, tl.trans(samples.to(DTYPE)), sums)
     if bias is not None:
         sums += tl.load(bias + output, is_output & (tl.program_id(2) == 0), 0.0).to(tl.float32)
     column = first_pixel + tl.arange(0, PIXELS)[None, :]

@@ -34,14 +34,21 @@ def corners(positions: Any, lengths: Any, weight: tl.tensor, exists: tl.tensor) 
 
 
 @kernel
-def blend(pointers: tl.tensor, stride: tl.tensor, around: Any, mask: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """Return the weighted sum, in DTYPE, of the pixels from `corners`, which lie `stride` elements apart."""
+def fetch(pointers: tl.tensor, stride: tl.tensor, around: Any, mask: tl.tensor) -> Any:
+    """Load the pixels from `corners`, which lie `stride` elements apart. Return each with its weight."""
     pixels: Any = ()
     for at in tl.static_range(len(around)):
-        pixels += (tl.load(pointers + around[at][0].to(tl.int64) * stride, around[at][2] & mask, 0.0),)
-    total = pixels[0].to(DTYPE) * around[0][1].to(DTYPE)
-    for at in tl.static_range(1, len(around)):
-        total = tl.fma(pixels[at].to(DTYPE), tl.broadcast_to(around[at][1].to(DTYPE), total.shape), total)
+        addresses = pointers + around[at][0].to(tl.int64) * stride
+        pixels += ((tl.load(addresses, around[at][2] & mask, 0.0), around[at][1]),)
+    return pixels
+
+
+@kernel
+def blend(pixels: Any, DTYPE: tl.constexpr) -> tl.tensor:
+    """Return the weighted sum, in DTYPE, of the pixels from `fetch`."""
+    total = pixels[0][0].to(DTYPE) * pixels[0][1].to(DTYPE)
+    for at in tl.static_range(1, len(pixels)):
+        total = tl.fma(pixels[at][0].to(DTYPE), tl.broadcast_to(pixels[at][1].to(DTYPE), total.shape), total)
     return total
 
 

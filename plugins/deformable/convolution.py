@@ -70,7 +70,10 @@ class DeformConv(Plugin):
             x.dtype, (x.shape[0], geometry.outputs, *(own if is_static(own) else other for own, other in sizes))
         )
 
-    def channels_last_forms(self, *inputs: Spec | None) -> list[ChannelsLast]:
+    def channels_last_forms(self, x: Spec, weight: Spec, *others: Spec | None) -> list[ChannelsLast]:
+        segment = self._geometry(weight).segment
+        if _padded_segment(segment, x.dtype) != segment:  # The input must be copied anyway.
+            return [ChannelsLast(outputs=[0])]
         return [ChannelsLast([0], [0]), ChannelsLast(inputs=[0]), ChannelsLast(outputs=[0])]
 
     def launch(
@@ -89,22 +92,24 @@ class DeformConv(Plugin):
         batch, area = x.shape[0], product(y.shape[2:])
         sizes = (x.shape[2:], [divisor_of(size) for size in y.shape[2:]], product(x.shape[2:]), area)
         run.require((sizes[2] < 2**30) & (area < 2**30), "an image has 2^30 pixels or more")
-        pixels = x if x.channels_last else _channels_last(run, x, geometry.channels)
+        given = geometry.segment
+        padded = given if x.channels_last else _padded_segment(given, x.dtype)
+        geometry = replace(geometry, segment=padded, channels=geometry.channels // given * padded)
+        segments = geometry.channels // padded
+        pixels = x if x.channels_last else _channels_last(run, x, (segments, given, padded))
         if weight.is_constant:
-            factors = run.constant(np.ascontiguousarray(np.moveaxis(weight.value, 1, -1)))
+            split = np.moveaxis(weight.value, 1, -1).reshape(-1, given)
+            factors = run.constant(np.pad(split, [(0, 0), (0, padded - given)]))
         else:
-            factors = _channels_last(run, weight, geometry.channels // self.group)
+            factors = _channels_last(run, weight, (segments // self.group, given, padded))
 
         inputs = (offset,) if mask is None else (offset, mask)
         for when, tile in self._tiles(geometry, x.dtype, batch, area):
             target = y if tile.splits == 1 else run.workspace(float32, minimum(y.size, SPLIT_ELEMENTS) * tile.splits)
             columns = self.group * cdiv(geometry.outputs // self.group, tile.outputs)
             grid = (batch * cdiv(area, tile.pixels), columns, tile.splits)
-            # Shorter segments make more steps, which divide more evenly among the splits.
-            segment = geometry.segment // math.gcd(geometry.segment // tile.depth, tile.splits)
-            steps = replace(geometry, segment=segment) if geometry.segment % tile.depth == 0 else geometry
-            arguments = (pixels, factors, bias, inputs, target, sizes, steps, tile)
-            run(convolve, grid, *arguments, y.channels_last, when=when, num_warps=tile.warps, num_stages=1)
+            arguments = (pixels, factors, bias, inputs, target, sizes, geometry, tile, y.channels_last)
+            run(convolve, grid, *arguments, when=when, **_options(run, tile, x.dtype))
             if tile.splits > 1:
                 size = geometry.outputs * area
                 run(add_splits, (cdiv(size, 1024), batch), target, y, size, tile.splits, 1024, when=when)
@@ -167,7 +172,7 @@ class DeformConv(Plugin):
         is_wide = dtype == float32 or len(geometry.window) > 2
         outputs = max(tile_length(geometry.outputs // self.group, 128 if dtype == float32 else 256), 16)
         depth = max(tile_length(geometry.segment, 32 if is_wide else 64), 16)
-        tile = Tile(64, outputs, depth, warps=8 if outputs >= 64 else 4)
+        tile = Tile(64, outputs, depth, warps=8 if outputs > 64 else 4)
         if geometry.taps * geometry.channels // self.group < 512 or geometry.taps < 4:
             return [(1, tile)]
         # Splitting pays while all programs still run at once, which on an H100 is up to 132.
@@ -176,9 +181,26 @@ class DeformConv(Plugin):
         return [(when * 1, replace(tile, splits=number)) for number, when in splits.items()]
 
 
-def _channels_last(run: Launcher, x: Buffer, channels: int) -> Buffer:
-    moved, area = run.workspace(x.dtype, x.size), product(x.shape[2:])
-    rows, columns = tile_length(channels, 64), tile_length(area, 64)
-    grid = (x.shape[0] * cdiv(area, columns), cdiv(channels, rows))
-    run(to_channels_last, grid, x, moved, area, channels, rows, columns)
+def _options(run: Launcher, tile: Tile, dtype: np.dtype) -> dict[str, Any]:
+    """Return the settings for compiling `convolve`. The limit on registers lets several programs share a processor."""
+    # Only Hopper has the shared memory for three stages of the widest weights.
+    stages = 3 if dtype != float32 and (run.targets == (90,) or tile.outputs <= 128) else 2
+    registers = None if dtype == float32 or tile.outputs > 128 else 128 if tile.warps == 8 else 168
+    return {"num_warps": tile.warps, "num_stages": stages, "max_registers": registers}
+
+
+def _padded_segment(segment: int, dtype: np.dtype) -> int:
+    """Return a number of channels that fills 16-byte vectors, unless most of them would be padding."""
+    vector = 16 // dtype.itemsize
+    return cdiv(segment, vector) * vector if segment > 2 else segment
+
+
+def _channels_last(run: Launcher, x: Buffer, channels: tuple[int, int, int]) -> Buffer:
+    area, padded = product(x.shape[2:]), channels[0] * channels[2]
+    moved, tile = run.workspace(x.dtype, x.shape[0], area, padded), (tile_length(padded, 64), tile_length(area, 64))
+    grid = (x.shape[0] * cdiv(area, tile[1]), cdiv(padded, tile[0]))
+    # The compiler loads whole vectors only where it can see that the rows are aligned.
+    forms = [(area, 1)] if is_static(area) else [(area // 8 * 8, area % 8 < 1), (area, area % 8 > 0)]
+    for length, when in forms:
+        run(to_channels_last, grid, x, moved, length, channels, tile, when=when)
     return moved

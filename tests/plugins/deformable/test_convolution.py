@@ -94,3 +94,9 @@ def test_the_kernels_compile():
 def test_usual_sizes(run_on_gpu, shape, outputs, groups, dtype):
     plugin, inputs, oracle = make(shape, outputs, groups=groups, dtype=dtype)
     assert_computes(run_on_gpu, plugin, inputs, oracle(*inputs), constants=[1], dynamic=DYNAMIC)
+
+
+@pytest.mark.parametrize("constants", [[], [1]])
+def test_channels_that_fill_neither_vectors_nor_steps(run_plugin, constants):
+    plugin, inputs, oracle = make((1, 2 * 35, 3, 4), 4, (2, 2), (1, 1), (0, 0), (1, 1), (1, 2))
+    assert_computes(run_plugin, plugin, inputs, oracle(*inputs), constants=constants)
