@@ -5,11 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, float32, int8, int32, int64, known_divisor
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, float32, int8, int32, int64, known_divisor, minimum
 
+from ..common.division import divisor_of
 from ..common.fused_layers import Layer, Packed
+from ..common.shapes import fills_vectors
 from ._kernels import NARROW, Shapes, Tiling, bottleneck, to_channels_last
 from ._nchw_kernel import PlanarTiling, planar_block
+from ._nhwc_kernel import PairTiling, paired_block, reordered
+
+PAIRED = 8192
+"""The least number of pixels for `paired_block`, each of whose programs first loads all the weights."""
 
 
 class Maps(NamedTuple):
@@ -96,6 +102,31 @@ def planar_tiling(tile: Tile, dtype: np.dtype, area: Dim, block: Block) -> Plana
     return PlanarTiling(tile.pixels, tile.step, tile.wide_stages, tile.warps, length if has_runs else 0, loads_ahead)
 
 
+def suits_pairs(run: Launcher, maps: list[Buffer], block: Block) -> bool:
+    is_aligned = all(each.channels_last and fills_vectors(each.shape[1], each.dtype.itemsize) for each in maps)
+    return is_aligned and suits_planar(run, maps[0].dtype, block) and block.br2c.outputs <= 256
+
+
+def launch_pairs(run: Launcher, block: Block, maps: list[Buffer], shapes: Shapes, when: Dim) -> None:
+    """Launch `paired_block` on the maps x, u and y."""
+    (batch, _, height, width), dtype = maps[0].shape, maps[0].dtype
+
+    def pack(layer: Layer | None, inputs: bool, outputs: bool) -> Packed | None:
+        ordered = reordered(layer, dtype.itemsize, inputs, outputs) if layer else None
+        return ordered.pack(run, dtype, ordered.outputs, NARROW) if ordered else None
+
+    layers = pack(block.br1, True, True), pack(block.br2b, True, False), pack(block.br2c, not block.br2b, True)
+    # A multiprocessor's registers are divided among `resident` programs.
+    warps, resident, registers = (4, 3, 168) if dtype == int8 else (8, 1, 255) if block.br2b else (8, 2, 128)
+    rows = cdiv(height, 2)
+    pairs, tiling = batch * rows * width, PairTiling(warps, 16 // dtype.itemsize)
+    run.require(pairs < 2**29, "the maps must have fewer than 2**29 pairs of pixels")
+    grid = minimum(cdiv(pairs, 8 * tiling.warps), run.processors * resident)
+    sizes = pairs, height, divisor_of(width), divisor_of(rows)
+    options: dict[str, Any] = {"when": when, "num_warps": warps, "max_registers": registers}
+    run(paired_block, grid, tuple(maps), *layers, sizes, shapes, tiling, **options)
+
+
 def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer: Buffer) -> None:
     """Launch the kernels of consecutive blocks. `u_buffer` is the input of the first block's main branch."""
     (batch, _, height, width), dtype = x_buffer.shape, x_buffer.dtype
@@ -118,12 +149,17 @@ def launch_blocks(run: Launcher, blocks: list[Block], x_buffer: Buffer, u_buffer
     for position, (block, following) in enumerate(zip(blocks, [*blocks[1:], None], strict=True)):
         y, next_u = (scratch(channels), scratch(NARROW)) if following else (result, u)
         br2c = replace(block.br2c, bias=block.br2c.bias + block.br1.bias) if block.br1 and dtype != int8 else block.br2c
+        shapes, buffers = Shapes(x.form, u.form, y.form, wide, block.skip_scale), [x.buffer, u.buffer, y.buffer]
+        is_paired = batch * area >= PAIRED if len(blocks) == 1 and suits_pairs(run, buffers, block) else 0
+        if is_paired != 0:
+            launch_pairs(run, block._replace(br2c=br2c), buffers, shapes, is_paired)
+        if is_paired == 1:
+            return
         next_br2a = pack(following.br2a if following else None, NARROW, wide)
         layers = {"br1": pack(block.br1, wide), "br2b": pack(block.br2b, NARROW), "br2c": pack(br2c, wide)}
-        shapes = Shapes(x.form, u.form, y.form, wide, block.skip_scale)
         for condition, tile in tiles(run, x_buffer, block, following is None):
             settings: dict[str, Any] = {**layers, "area": area, "width": width, "SHAPES": shapes, "INDEX": index}
-            settings |= {"num_warps": tile.warps, "num_stages": tile.stages, "when": condition}
+            settings |= {"num_warps": tile.warps, "num_stages": tile.stages, "when": condition & (1 - is_paired)}
             grid, maps = batch * cdiv(area, tile.pixels), (x.buffer, u.buffer, y.buffer)
             if tile.is_planar:
                 lead = run.processors if block.br2b and not u.channels_last and tile.pixels > 64 else None
