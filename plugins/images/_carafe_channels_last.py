@@ -6,9 +6,10 @@ from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, kernel, tl
 
 from ..common.division import divide, divisor_of
 from ..common.shapes import tile_length
+from ._carafe_product import launch_product, suits_product
 
 SMALL = 2**20
-"""Up to this many outputs the time is that of one program, which therefore loads its whole window at once."""
+"""Up to this many outputs the time is that of one program, which therefore takes few channels and loads them at once."""
 
 
 @kernel
@@ -75,6 +76,11 @@ def reassemble_vectors(
 
 
 def launch_channels_last(run: Launcher, x: Buffer, masks: Buffer, side: int, scale: int, groups: int) -> None:
+    if suits_product(run, x, masks, side, scale):
+        size = run.outputs[0].size
+        launch_product(run, x, masks, (side, scale), groups, 64, size <= SMALL)
+        launch_product(run, x, masks, (side, scale), groups, 256, size > SMALL)
+        return
     batch, channels, height, width = x.shape
     patch, group_size = 1 if scale % 2 else 2, cdiv(channels, groups)
     (y,), line = run.outputs, tile_length(group_size, 128 // x.dtype.itemsize)
