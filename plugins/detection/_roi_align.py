@@ -128,7 +128,7 @@ def align_boxes(
     offsets: tl.tensor,
 ) -> None:
     roi, planes, bins = locate(tensors, sizes, LEVELS, TILE, WALK)
-    box, left, top, right, bottom, scale = roi
+    box, left, top, right, bottom, scale, _ = roi
     _, _, height, width, readable = planes
     left, box_width, bin_width, across = spacing(left, right, scale, TILE.width, SAMPLING)
     top, box_height, bin_height, down = spacing(top, bottom, scale, TILE.height, SAMPLING)

@@ -1,6 +1,7 @@
 """A copy of a feature map in which each pixel holds a cache line of channels: [N, lines, H*W, channels of a line].
 
 With `squares`, each plane is followed by another that holds, for each pixel, the maximum of the 2 x 2 pixels from it.
+A channels-last map needs no copy, so `squares_of` computes only those maxima.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ from ..common.division import divide, divisor_of
 
 CACHE_LINE = 128
 PIXELS = 64
+ELEMENTS = 2048
 
 
 @kernel
@@ -51,6 +53,22 @@ def pack_block(
         lower = tl.maximum(gather(corner + width, None), gather(corner + width + 1, None))
         tl.store(packed + area.to(tl.int64) * LINE, tl.maximum(upper, lower), stored)
     tl.store(packed, values, stored)
+
+
+@kernel
+def square_maxima(x: tl.tensor, squares: tl.tensor, size: tl.tensor, channels: tl.tensor, row: tl.tensor) -> None:
+    """Give each pixel of a channels-last map the maximum of the 2 x 2 pixels from it. `row` is the stride of a row."""
+    at = tl.program_id(0).to(tl.int64) * ELEMENTS + tl.arange(0, ELEMENTS)
+    exists = at < size - row - channels  # squares that leave the map are never read
+    upper = tl.maximum(tl.load(x + at, exists), tl.load(x + at + channels, exists))
+    lower = tl.maximum(tl.load(x + at + row, exists), tl.load(x + at + row + channels, exists))
+    tl.store(squares + at, tl.maximum(upper, lower), exists)
+
+
+def squares_of(run: Launcher, x: Buffer, when: Dim) -> Buffer:
+    squares, (_, channels, _, width) = run.workspace(x.dtype, x.size), x.shape
+    run(square_maxima, cdiv(x.size, ELEMENTS), x, squares, x.size, channels, width * channels, when=when)
+    return squares
 
 
 def packed_copy(run: Launcher, x: Buffer, squares: bool, when: Dim) -> Buffer:

@@ -23,7 +23,7 @@ from onnx2trtplug.sdk.shared_memory import shared_array, shared_load, shared_sto
 from ..common.coalescing import gather, scatter
 from ..common.division import divide, divisor_of
 from ..common.shapes import require_same, tile_length
-from ._roi_packing import CACHE_LINE, is_stored, packed_copy
+from ._roi_packing import CACHE_LINE, is_stored, packed_copy, squares_of
 
 TAPS = 4
 SECTOR = 32
@@ -81,6 +81,7 @@ class Method:
     worth: int
     """The maps are packed if they have fewer bytes than this for each element of the output."""
     squares: bool = False
+    """Whether the kernel can use the maxima of 2 x 2 pixels, which a pass before it then computes."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Tile:
     part: int
     channels: int
     copies: int
-    """The planes that the packed copy has for each line of channels: 1 for channels-last maps, 0 if read in place."""
+    """0 for row-major maps that are read in place. Otherwise 2 if the maxima of squares are there too, and else 1."""
     ragged: bool
     """Whether the last program may have fewer channels than the others."""
     threads: int
@@ -106,8 +107,11 @@ class Tile:
 
 @kernel
 def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, WALK: tl.constexpr) -> Any:
-    """Return this program's box and its scale, the planes that it reads, and the bins that it writes."""
-    rois, maps, y = tensors
+    """Return this program's box and its scale, the planes that it reads, and the bins that it writes.
+
+    The box comes with a pointer to the maxima of its map's 2 x 2 squares, which exist if `TILE.copies` is 2.
+    """
+    rois, maps, squares, y = tensors
     boxes, batch, channels, heights, widths = sizes
     PARTS: tl.constexpr = (TILE.height * TILE.pitch + TILE.part - 1) // TILE.part
     SHARE: tl.constexpr = TILE.channels * WALK.lines
@@ -121,12 +125,14 @@ def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, W
     readable = (image > -1) & (image < tl.cast(batch, tl.int32))
 
     x, scale, height, width = maps[0], LEVELS.scales[0], tl.cast(heights[0], tl.int32), tl.cast(widths[0], tl.int32)
+    maxima = squares[0]
     side = tl.sqrt_rn((right - left + LEVELS.margin) * (bottom - top + LEVELS.margin))
     if len(LEVELS.sides) == 0:
         side = tl.div_rn(side, LEVELS.finest) + 1e-6
     for level in tl.static_range(1, len(maps)):
         reached = side >= (2.0**level if len(LEVELS.sides) == 0 else LEVELS.sides[level - 1])
         x, scale = tl.where(reached, maps[level], x), tl.where(reached, LEVELS.scales[level], scale)
+        maxima = tl.where(reached, squares[level], maxima)
         height = tl.where(reached, tl.cast(heights[level], tl.int32), height)
         width = tl.where(reached, tl.cast(widths[level], tl.int32), width)
     if LEVELS.strict:
@@ -141,9 +147,11 @@ def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, W
     count = tl.minimum(channels - first_channel, SHARE).to(tl.int32)
     if TILE.vector > 0:
         x += image * area * channels + first_channel
+        maxima += image * area * channels + first_channel
     else:
         stored = tl.cdiv(channels, TILE.channels) * TILE.channels if TILE.copies > 0 else channels
         x += (image * stored + first_channel) * area * max(TILE.copies, 1)
+        maxima = x + area * TILE.channels
     stage = 0
     if WALK.staged:
         ITEM: tl.constexpr = y.dtype.element_ty.primitive_bitwidth // 8
@@ -151,7 +159,7 @@ def locate(tensors: Any, sizes: Any, LEVELS: tl.constexpr, TILE: tl.constexpr, W
     BINS: tl.constexpr = TILE.height * TILE.width
     origin = box * channels * BINS + first_channel * (1 if TILE.writes_channels_last else BINS)
     bins = (y, origin, (count, channels), program % PARTS * TILE.part, stage)
-    return (box, left, top, right, bottom, scale), (x, (count, channels), height, width, readable), bins
+    return (box, left, top, right, bottom, scale, maxima), (x, (count, channels), height, width, readable), bins
 
 
 @kernel
@@ -253,7 +261,7 @@ def launch_pooling(
     for x in maps[1:]:
         require_same(run, x.shape[:2], (batch, channels), "the maps must agree in batch size and channels")
 
-    def launch(sources: Sequence[Buffer], copies: int, walk: Walk, when: Dim) -> None:
+    def launch(sources: Sequence[Buffer], copies: int, walk: Walk, when: Dim, squares: Sequence[Buffer] = ()) -> None:
         together = CACHE_LINE // item if copies else SECTOR // item if walk.taps > 1 else 8
         if not copies:
             together = tile_length(channels, together)
@@ -266,15 +274,20 @@ def launch_pooling(
         word, threads = math.gcd(8, whole * height * width * item), walk.bins * lanes
         layout = whole if maps[0].channels_last else 0, y.channels_last
         tile = Tile(height, width, pitch, part, together, copies, whole < share, threads, word, *layout)
-        tensors, sizes = (rois, tuple(sources), y), (divisor_of(boxes), batch, channels, heights, widths)
+        tensors = rois, tuple(sources), tuple(squares or sources), y
+        sizes = divisor_of(boxes), batch, channels, heights, widths
         grid = boxes * cdiv(height * pitch, part) * cdiv(channels, share)
         options: dict[str, Any] = {"when": when, "num_warps": threads // 32, "max_registers": walk.registers}
         run(pool, grid, tensors, sizes, levels, tile, walk, *arguments, **options)
 
     if maps[0].channels_last:
-        lines = tile_length(cdiv(channels * item, CACHE_LINE), method.many.lines)
+        many = replace(method.many, lines=tile_length(cdiv(channels * item, CACHE_LINE), method.many.lines))
+        # The maxima of squares repay their pass if the boxes overlap much, which a large output makes likely.
+        overlaps = (y.size >= MANY) & (batch * channels * pixels < y.size) if method.squares else 0
         launch(maps, 1, method.few, y.size < MANY)
-        launch(maps, 1, replace(method.many, lines=lines), y.size >= MANY)
+        launch(maps, 1, many, (y.size >= MANY) & (1 - overlaps))
+        if overlaps != 0:
+            launch(maps, 2, many, overlaps, [squares_of(run, x, overlaps) for x in maps])
         return
     worth = method.worth * (channels * item > 16)  # an image's few channels would leave most of a line empty
     packs = batch * channels * pixels * item + LAUNCH_COST * len(maps) < y.size * worth

@@ -26,7 +26,7 @@ from ._roi_tiling import (
 METHOD = Method(
     Walk(16, 3, 4, 128, TAPS),
     Walk(8, 2, 4, 64),
-    Walk(16, 2, 2, 64, lines=2, staged=True),
+    Walk(16, 2, 2, 64, lines=2, staged=True, whole=True),
     worth=14,
     squares=True,
 )
@@ -77,7 +77,7 @@ def pool_boxes(
     The last squares of a bin may overlap the ones before them, which does not change a maximum.
     """
     roi, planes, bins = locate(tensors, sizes, LEVELS, TILE, WALK)
-    _, left, top, right, bottom, scale = roi
+    _, left, top, right, bottom, scale, squares = roi
     x, counts, height, width, readable = planes
     left, box_width = extent(left, right, scale, ROUNDED)
     top, box_height = extent(top, bottom, scale, ROUNDED)
@@ -85,7 +85,7 @@ def pool_boxes(
     narrow, widest = bin_lengths(left, box_width, width, TILE.width, ROUNDED)
     low, tallest = bin_lengths(top, box_height, height, TILE.height, ROUNDED)
     step = 2 - (narrow | low) if TILE.copies > 1 else 1
-    planes = (x + ((step - 1) * height * width).to(tl.int64) * TILE.channels, counts, height, width, readable)
+    planes = (tl.where(step == 2, squares, x), counts, height, width, readable)
     ROWS: tl.constexpr = WALK.rows
     COLUMNS: tl.constexpr = WALK.columns // WALK.taps
 

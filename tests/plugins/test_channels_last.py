@@ -91,6 +91,15 @@ def test_roi_pool(run_plugin):
     check(run_plugin, plugin, [rois, x], ops.roi_pool(tensor(x), tensor(rois), size, 0.25))
 
 
+def test_roi_pool_of_a_pyramid_from_the_maxima_of_squares(run_plugin, monkeypatch):
+    plugin = plugin_class("RoiPoolPluginDynamic")(out_size=3, featmap_strides=[1, 2], finest_scale=4, round_boxes=True)
+    monkeypatch.setitem(plugin.launch.__globals__["launch_pooling"].__globals__, "MANY", 0)
+    maps = [features(2, 4, 4, 5), features(2, 4, 4, 5, seed=1)]
+    rois = np.array([[1, 0, 0, 4, 3], [0, 1, 1, 2, 3], [1, 0, 0, 9, 7], [0, 0, 0, 8, 7]] * 3, float32)
+    parts = [ops.roi_pool(tensor(maps[at % 4 // 2]), tensor(rois[[at]]), 3, 1 / (1 + at % 4 // 2)) for at in range(12)]
+    check(run_plugin, plugin, [rois, *maps], torch.cat(parts), dynamic={0: [0]})
+
+
 def test_deformable_pool(run_plugin):
     x, rois, offset = features(2, 4, 11, 13), detection.boxes(2, 2, 11, 13, (2, 9)), features(2, 2, 2, 3)
     expected = detection.bilinear_samples(tensor(x), tensor(rois), (2, 3), 1.0, 2, tensor(offset)).mean(-1)
