@@ -9,7 +9,7 @@ from ..common.shapes import tile_length
 from ._carafe_product import launch_product, suits_product
 
 SMALL = 2**20
-"""Up to this many outputs the time is that of one program, which therefore takes few channels and loads them at once."""
+"""Up to this many outputs the time is that of one program, which therefore gets little work."""
 
 
 @kernel
