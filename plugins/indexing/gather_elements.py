@@ -14,6 +14,7 @@ from onnx2trtplug.sdk import (
     cdiv,
     is_static,
     kernel,
+    minimum,
     product,
     require,
     tl,
@@ -23,6 +24,9 @@ from ..common.rows import divide_block, store_block, wrap
 
 FEW = 1 << 17
 SLAB_BYTES = 65536
+CACHED_BYTES = 1 << 23
+"""Random reads from up to this much of the data mostly find it in the L2 cache."""
+STRIP = 32
 
 
 @kernel
@@ -68,10 +72,23 @@ def gather_in_slab(
     tl.store(tensors[2] + offsets, tl.where(valid, picked, 0), inside)
 
 
+@kernel
+def gather_in_strips(tensors: tuple, data_sizes: tuple, index_sizes: tuple) -> None:
+    """Gather from tensors [outer, length, inner] a strip of columns at a time, so that the strip stays in the cache."""
+    across, down = (index_sizes[2] + STRIP - 1) // STRIP, (index_sizes[1] + STRIP - 1) // STRIP
+    program, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, STRIP * STRIP)
+    outer, rows = program // (across * down), program % down * STRIP + lanes // STRIP
+    columns = program // down % across * STRIP + lanes % STRIP
+    offsets = (outer * index_sizes[1] + rows) * index_sizes[2] + columns
+    inside = (rows < index_sizes[1]) & (columns < index_sizes[2])
+    index, valid = wrap(tl.load(tensors[1] + offsets, inside, eviction_policy="evict_first"), data_sizes[1])
+    valid &= inside & (columns < data_sizes[2]) & (outer < data_sizes[0])
+    picked = tl.load(tensors[0] + (outer * data_sizes[1] + index) * data_sizes[2] + columns, valid, other=0)
+    tl.store(tensors[2] + offsets, picked, inside, eviction_policy="evict_first")
+
+
 def _slab(data: Buffer, y: Buffer, axis: int) -> tuple[int, int, int] | None:
     """Return the block for `gather_in_slab`, if it suits the shapes and at least a quarter of the data is read."""
-    if data.shape[1:axis] != y.shape[1:axis] or data.shape[axis + 2 :] != y.shape[axis + 2 :]:
-        return None
     length, picked, inner = data.shape[axis], y.shape[axis], product(y.shape[axis + 1 :])
     if not isinstance(length, int) or not isinstance(picked, int) or not isinstance(inner, int):
         return None
@@ -93,13 +110,18 @@ def launch_gather_elements(run: Launcher, data: Buffer, index: Buffer, y: Buffer
         parts.append((size, stride))
     places = (*zip(*parts, strict=True), (data.shape[axis], product(data.shape[axis + 1 :]), data.size))
     run(gather_elements, cdiv(y.size, 128), tensors, y.size, *places, 128, when=y.size <= FEW)
-    if slab := _slab(data, y, axis):
-        sizes = [(product(each.shape[:axis]), each.shape[axis], product(each.shape[axis + 1 :])) for each in (data, y)]
-        grid = sizes[1][0] * cdiv(sizes[1][1], slab[1]) * cdiv(sizes[1][2], slab[2])
-        warps = min(slab[0] * slab[2] // 512, 16)
-        run(gather_in_slab, grid, tensors, *sizes, *slab, when=y.size > FEW, num_warps=warps)
-    else:
-        run(gather_elements, cdiv(y.size, 1024), tensors, y.size, *places, 1024, when=y.size > FEW)
+    sizes = [(product(each.shape[:axis]), each.shape[axis], product(each.shape[axis + 1 :])) for each in (data, y)]
+    (_, length, width), (outer, picked, inner) = sizes
+    has_three_axes = data.shape[1:axis] == y.shape[1:axis] and data.shape[axis + 2 :] == y.shape[axis + 2 :]
+    is_large = y.size > FEW
+    if has_three_axes and (slab := _slab(data, y, axis)):
+        grid, warps = outer * cdiv(picked, slab[1]) * cdiv(inner, slab[2]), min(slab[0] * slab[2] // 512, 16)
+        run(gather_in_slab, grid, tensors, *sizes, *slab, when=is_large, num_warps=warps)
+        return
+    overflows_cache = length * width * data.dtype.itemsize > CACHED_BYTES
+    in_strips = (minimum(picked, inner) >= 2 * STRIP) & overflows_cache if has_three_axes and inner != 1 else 0
+    run(gather_in_strips, outer * cdiv(picked, STRIP) * cdiv(inner, STRIP), tensors, *sizes, when=is_large & in_strips)
+    run(gather_elements, cdiv(y.size, 1024), tensors, y.size, *places, 1024, when=is_large & (1 - in_strips))
 
 
 class GatherElements(Plugin):

@@ -172,7 +172,9 @@ class Random(Plugin):
         settings = (seed, self.draws == "fresh", self.sample_size or 1, bool(self.logits))
 
         def draw(masses: Buffer | None, block: int, when: Dim) -> None:
-            draws, warps, registers = (64, 2, 128) if block <= SHORT else (1, 4 if masses else 1, None)
+            # A program takes several rows of moderate length, as programs of one could not be started fast enough.
+            several = max(512 // block, 1), 4 if masses else 1, None
+            draws, warps, registers = (64, 2, 128) if block <= SHORT else several
             arguments = (x, masses, calls, tuple(run.outputs), count, length, *settings, draws, block)
             run(draw_indices, cdiv(count, draws), *arguments, when=when, num_warps=warps, max_registers=registers)
 

@@ -35,6 +35,13 @@ def test_the_largest_slabs(run_on_gpu, shape, picked):
     np.testing.assert_array_equal(*run_on_gpu(GatherElements(dim=1), data, index), np.take_along_axis(data, index, 1))
 
 
+@pytest.mark.parametrize("dynamic", [False, {0: [0, 1], 1: [0, 1]}], ids=["static", "dynamic"])
+def test_data_that_overflows_the_cache_is_read_in_strips(run_plugin, dynamic):
+    data, index = np.resize(normal(9973, float32), (1100, 2003)), integers((67, 1999), -1100, 1100)
+    (y,) = run_plugin(GatherElements(dim=0), data, index, dynamic=dynamic)
+    np.testing.assert_array_equal(y, np.take_along_axis(data[:, :1999], index, 0))
+
+
 @pytest.mark.parametrize("width", [40000, 40001])
 def test_an_axis_of_one_element_with_long_rows(run_plugin, width):
     data, index = normal((1, width), float16), integers((4, width), -1, 1)
