@@ -11,13 +11,11 @@ _INTEGERS = (np.dtype(np.int32), np.dtype(np.int64))
 
 
 @kernel
-def combine_bits(
-    tensors: tuple, count: tl.tensor, IS_SCALAR: tl.constexpr, OPERATION: tl.constexpr, BLOCK: tl.constexpr
+def combine_block(
+    tensors: tuple, at: tl.tensor, inside: tl.tensor, IS_SCALAR: tl.constexpr, OPERATION: tl.constexpr
 ) -> None:
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    inside = at < count
-    a = tl.load(tensors[0] + at * (1 - IS_SCALAR[0]), inside, 0)
-    b = tl.load(tensors[1] + at * (1 - IS_SCALAR[1]), inside, 0)
+    a = tl.load(tensors[0]) if IS_SCALAR[0] else tl.load(tensors[0] + at, inside)
+    b = tl.load(tensors[1]) if IS_SCALAR[1] else tl.load(tensors[1] + at, inside)
     BITS: tl.constexpr = a.dtype.primitive_bitwidth
     is_short = (b >= 0) & (b < BITS)  # the hardware's result for a longer shift is not ONNX's
     shift = tl.where(is_short, b, BITS - 1)
@@ -35,6 +33,18 @@ def combine_bits(
         sign_copies = (a >> (BITS - 1)) << (BITS - 1 - shift) << 1
         y = tl.where(is_short, (a >> shift) ^ sign_copies, 0)
     tl.store(tensors[2] + at, y, inside)
+
+
+@kernel
+def combine_bits(
+    tensors: tuple, count: tl.tensor, IS_SCALAR: tl.constexpr, OPERATION: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    start = tl.program_id(0).to(tl.int64) * BLOCK
+    at = start + tl.arange(0, BLOCK)
+    if start + BLOCK <= count:  # a mask would rule out 16-byte accesses
+        combine_block(tensors, at, None, IS_SCALAR, OPERATION)
+    else:
+        combine_block(tensors, at, at < count, IS_SCALAR, OPERATION)
 
 
 class Bitwise(Plugin):
