@@ -130,12 +130,14 @@ def _multinomial(draw: Draw) -> Arguments:
 
 @drawn("real_dft", off=("inverse_real_dft",))
 def _real_dft(draw: Draw) -> Arguments:
+    draw.dtype = torch.float32
     signals, half = draw.shape((4, 1 << 15), cost=8)
     return {"signals": signals, "length": 2 * half}
 
 
 @drawn("complex_dft")
 def _complex_dft(draw: Draw) -> Arguments:
+    draw.dtype = torch.float32
     return {"shape": draw.shape((4, 1 << 14), (1, draw.choice(1, 512)), cost=8)}
 
 
