@@ -6,6 +6,7 @@ in registers and read once. Long ones are read twice, and if they are too few to
 
 The kernels take `tensors` as (x, scale, shift, bias, residual, y, total), with None for those that are absent,
 `STEPS` as the INT8 scales of (x, residual, y), and None for an `inner` of 1. `VECTOR` divides `length`.
+Of a program's `LINES` lines, `ABREAST` have the same place in `outer`.
 """
 
 # ruff: noqa: RET505  (Triton compiles what follows a return, unless it is under an else)
@@ -21,12 +22,15 @@ X, SCALE, SHIFT, BIAS, RESIDUAL, Y, TOTAL = range(7)
 
 
 @kernel
-def locate(outer: tl.tensor, length: tl.tensor, inner: tl.tensor, LINES: tl.constexpr) -> tuple:
+def locate(outer: tl.tensor, length: tl.tensor, inner: tl.tensor, LINES: tl.constexpr, ABREAST: tl.constexpr) -> tuple:
     """Return where each of this program's lines starts, whether it exists, and the distance between its elements."""
     group, line = tl.program_id(0), tl.arange(0, LINES)[:, None]
     if inner is None:
         line = line + group.to(tl.int64) * LINES
         return line * length, line < outer, 1
+    elif ABREAST < LINES:
+        sample, place = group.to(tl.int64) * (LINES // ABREAST) + line // ABREAST, line % ABREAST
+        return sample * length * inner + place, (sample < outer) & (place < inner), inner
     else:
         across = tl.cast((inner + LINES - 1) // LINES, tl.int32)
         line = line + (group % across).to(tl.int64) * LINES
@@ -89,11 +93,12 @@ def normalize_held(
     STEPS: tl.constexpr,
     VECTOR: tl.constexpr,
     LINES: tl.constexpr,
+    ABREAST: tl.constexpr,
     BLOCK: tl.constexpr,
     PIECES: tl.constexpr,
 ) -> None:
     """Normalise lines that fit in registers. A line is held in PIECES blocks, to avoid padding to a power of two."""
-    start, exists, stride = locate(outer, length, inner, LINES)
+    start, exists, stride = locate(outer, length, inner, LINES, ABREAST)
     pieces: Any = ()
     total = -0.0
     for piece in tl.static_range(PIECES):
@@ -146,6 +151,7 @@ def normalize_streamed(
     STEPS: tl.constexpr,
     VECTOR: tl.constexpr,
     LINES: tl.constexpr,
+    ABREAST: tl.constexpr,
     BLOCK: tl.constexpr,
     span: tl.tensor,
     moments: tl.tensor,
@@ -157,7 +163,7 @@ def normalize_streamed(
     MEASURE finds the moments and APPLY stores the result. One launch does both, unless a line is split among programs.
     Then `merge_parts` runs between a launch that measures and one that applies.
     """
-    start, exists, stride = locate(outer, length, inner, LINES)
+    start, exists, stride = locate(outer, length, inner, LINES, ABREAST)
     lane = tl.arange(0, BLOCK)[None, :]
     first = tl.program_id(1).to(tl.int64) * span
     count = tl.minimum(span, length - first)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onnx2trtplug.sdk import Buffer, Dim, Launcher, Size, cdiv, float32, known_divisor, maximum
 
-from ..common.shapes import fills_vectors
+from ..common.shapes import fills_vectors, tile_length
 from ._kernels import PROGRAMS_TO_FILL_GPU, merge_parts, normalize_held, normalize_streamed
 
 FEW_ROWS = 1024
@@ -49,9 +49,10 @@ def launch_normalization(
         return
 
     def arrange(tile: Tile) -> tuple[Dim, tuple]:
-        groups = cdiv(outer, tile.lines) if inner == 1 else outer * cdiv(inner, tile.lines)
-        shape = outer, length, None if inner == 1 else inner
-        return groups, (tensors, *shape, epsilon, center, steps, gcd(known_divisor(length), 8), tile.lines, tile.block)
+        abreast = tile_length(inner, tile.lines)
+        groups = cdiv(outer, tile.lines // abreast) * cdiv(inner, abreast)
+        shape, vector = (outer, length, None if inner == 1 else inner), gcd(known_divisor(length), 8)
+        return groups, (tensors, *shape, epsilon, center, steps, vector, tile.lines, abreast, tile.block)
 
     x, _, _, _, residual, y, _ = tensors
     assert x is not None and y is not None
@@ -103,8 +104,8 @@ def _tiles(length: Dim, inner: Dim, itemsize: int, has_residual: bool) -> Tiles:
         few = tile(max(256 // block, 1), block, min(per_thread, 16))
         one_warp_suffices = block == 1024 and itemsize <= 2
         many = tile(max(1024 // block, 1), block, 32 if one_warp_suffices or not is_aligned else per_thread)
-        # Wider types than bytes are at the speed of memory without trimming.
-        many = many.trimmed(length) if itemsize == 1 else many
+        # Other lines are at the speed of memory without trimming.
+        many = many.trimmed(length) if itemsize == 1 or (block >= 8192 and not is_aligned) else many
         return Tiles(few.trimmed(length), many, Tile(1, 4096 if is_aligned else 2048, 8))
     block = min(block, 1024)
     if is_aligned:
@@ -115,5 +116,9 @@ def _tiles(length: Dim, inner: Dim, itemsize: int, has_residual: bool) -> Tiles:
         )
     else:
         held = tile(max(4096 // block, 32 if block < 1024 else 8), block, 32 if block < 256 else 64)
+    abreast = tile_length(inner, held.lines)
+    if abreast < held.lines:  # the tile spans several samples, or is narrower
+        held = tile(max(abreast, 1024 // block), block, 32)
     few = tile(min(held.lines, max(2048 // block, 16)), block, 32)
-    return Tiles(few.trimmed(length), held, Tile(32, 64, 4))
+    lines = tile_length(inner, 32)
+    return Tiles(few.trimmed(length), held, Tile(lines, 2048 // lines, 4))

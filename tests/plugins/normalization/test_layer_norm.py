@@ -51,6 +51,7 @@ def assert_agrees(outputs, plugin, *inputs):
         ((2, 5, 6, 7), (-2, -1), float32, BATCH),
         ((2, 24, 5, 7), (1,), float16, {0: [0, 2], 4: [0, 2]}),
         ((2, 190, 5), (1,), float16, False),
+        ((21, 20, 1, 4), (1,), float16, BATCH),
         ((2, 1100, 3), (1,), float32, BATCH),
         ((2, 40001), (-1,), float32, False),
     ],
