@@ -25,6 +25,7 @@ def in_pytorch(x, operation, axis, exclusive, reverse):
         ((2, 19, 5), 1, float16, True, True, True),
         ((3, 70), 0, bfloat16, True, False, False),
         ((1,), 0, float32, False, True, False),
+        ((2, 85, 17), 1, float32, True, True, {0: [0, 1, 2]}),
     ],
 )
 def test_against_pytorch(run_plugin, operation, shape, axis, dtype, exclusive, reverse, dynamic):
@@ -34,6 +35,20 @@ def test_against_pytorch(run_plugin, operation, shape, axis, dtype, exclusive, r
     tolerance = {float32: 1e-5, float16: 1e-3, bfloat16: 8e-3}[dtype]
     for y in (*run_plugin(plugin, x, dynamic=dynamic), plugin.reference(x)):
         np.testing.assert_allclose(y.astype(np.float64), expected, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(("operation", "shape"), [("product", (2, 300_001, 1)), ("log_sum_exp", (3, 9001, 37))])
+def test_a_few_long_lines_are_split(run_on_gpu, operation, shape):
+    x = np.random.default_rng(0).normal(1, 0.002 if operation == "product" else 3, shape).astype(float32)
+    (y,) = run_on_gpu(Cumulative(operation=operation, axis=1), x, dynamic={0: [0, 1]})
+    np.testing.assert_allclose(y, in_pytorch(x, operation, 1, False, False), rtol=1e-3, atol=1e-5)
+
+
+def test_special_values_reach_the_later_parts_of_a_split_line(run_plugin):
+    x = np.full((3, 1300), -np.inf, float32)
+    x[:, 5] = np.nan, np.inf, 2
+    (y,) = run_plugin(Cumulative(operation="log_sum_exp", axis=1), x)
+    np.testing.assert_array_equal(y, np.maximum.accumulate(x, 1))
 
 
 def test_infinities_and_nan_in_a_log_sum_exp(run_plugin):
