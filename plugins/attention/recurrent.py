@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx2trtplug.sdk import FLOATS, Buffer, Field, Launcher, Plugin, Spec, cdiv, kernel, require, static, tl
+from onnx2trtplug.sdk import FLOATS, Buffer, Dim, Field, Launcher, Plugin, Spec, cdiv, require, static
 
-from ..common.shapes import differ, require_same
+from ..common.shapes import differ, require_same, tile_length
+from ._kernels import run_recurrence
 
-COLUMNS = 32
-"""A program keeps this many columns of one head's state in registers."""
 WIDEST_KEY = 1024
+AHEAD = 4
 
 
 class Heads(NamedTuple):
@@ -26,54 +26,6 @@ class Heads(NamedTuple):
     """The number of decays for each head: 1, or one for each row of its state."""
     rates: int
     """The number of update rates for each token: 1, or one for each head."""
-
-
-@kernel
-def run_recurrence(
-    inputs: Any, results: Any, count: tl.tensor, SCALE: tl.constexpr, HEADS: tl.constexpr, HEIGHT: tl.constexpr
-) -> None:
-    """The columns of a state never mix, so each program takes some of them through all the tokens."""
-    query, key, value, past, decay, rate = inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], inputs[5]
-    output, present, history = results[0], results[1], results[2]
-    QUERIES: tl.constexpr = HEADS[0]
-    KEYS: tl.constexpr = HEADS[1]
-    STATES: tl.constexpr = HEADS[2]
-    OUTPUTS: tl.constexpr = HEADS[3]
-    KEY_WIDTH: tl.constexpr = HEADS[4]
-    VALUE_WIDTH: tl.constexpr = HEADS[5]
-    DECAYS: tl.constexpr = HEADS[6]
-    RATES: tl.constexpr = HEADS[7]
-    batch, head = tl.program_id(0).to(tl.int64) // STATES, tl.program_id(0) % STATES
-    rows, columns = tl.arange(0, HEIGHT), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
-    is_row, is_column = rows < KEY_WIDTH, columns < VALUE_WIDTH
-    cells, is_cell = rows[:, None] * VALUE_WIDTH + columns[None, :], is_row[:, None] & is_column[None, :]
-    AREA: tl.constexpr = KEY_WIDTH * VALUE_WIDTH
-    state = tl.zeros((HEIGHT, COLUMNS), tl.float32)
-    if past is not None:
-        state = tl.load(past + (batch * STATES + head) * AREA + cells, is_cell, 0.0).to(tl.float32)
-    token = batch * count
-    while token < (batch + 1) * count:
-        own = token * STATES + head
-        key_head = token * KEYS + head // (STATES // KEYS)
-        k = tl.load(key + key_head * KEY_WIDTH + rows, is_row, 0.0).to(tl.float32)
-        update = tl.load(value + own * VALUE_WIDTH + columns, is_column, 0.0).to(tl.float32)
-        if decay is not None:
-            gates = tl.load(decay + own * DECAYS + rows % DECAYS)
-            state *= tl.exp(gates.to(tl.float32))[:, None]
-        if rate is not None:
-            beta = tl.load(rate + token * RATES + head % RATES).to(tl.float32)
-            update = beta * (update - tl.sum(state * k[:, None], 0))
-        state += k[:, None] * update[None, :]
-        if history is not None:
-            tl.store(history + own * AREA + cells, state, is_cell)
-        for reader in tl.static_range(OUTPUTS // STATES):
-            output_head = head * (OUTPUTS // STATES) + reader
-            query_head = token * QUERIES + output_head // (OUTPUTS // QUERIES)
-            q = tl.load(query + query_head * KEY_WIDTH + rows, is_row, 0.0).to(tl.float32)
-            at = (token * OUTPUTS + output_head) * VALUE_WIDTH + columns
-            tl.store(output + at, SCALE * tl.sum(state * q[:, None], 0), is_column)
-        token += 1
-    tl.store(present + (batch * STATES + head) * AREA + cells, state, is_cell)
 
 
 class RecurrentAttention(Plugin):
@@ -125,10 +77,20 @@ class RecurrentAttention(Plugin):
                 require_same(run, each.shape[:2], (batch, count), "the inputs differ in their batch or tokens")
         if past is not None:
             require_same(run, past.shape, present.shape, "past does not fit the other inputs")
-        grid = batch * heads.states, cdiv(heads.value_width, COLUMNS)
         inputs, results = (query, key, value, past, decay, rate), (output, present, history)
-        height = 1 << (heads.key_width - 1).bit_length()
-        run(run_recurrence, grid, inputs, results, count, self._scale(heads), heads, height)
+        height = tile_length(heads.key_width, WIDEST_KEY)
+
+        def launch(columns: int, ahead: int, warps: int, when: Dim) -> None:
+            arguments = inputs, results, count, self._scale(heads), heads, height, columns, ahead
+            grid = batch * heads.states * cdiv(heads.value_width, columns)
+            run(run_recurrence, grid, *arguments, when=when, num_warps=warps)
+
+        # A few tokens take the time of moving the state, for which wide tiles are best. Many take the sum of their
+        # latencies, which is least for narrow tiles of one warp that load ahead, if their registers have room for that.
+        has_room = height * (1 + heads.outputs // heads.states) <= 1024 and heads.outputs <= 4 * heads.states
+        is_long = count > AHEAD if has_room and history is None else 0
+        launch(min(32, 8192 // height), 0, 4, when=1 - is_long)
+        launch(max(min(4, 512 // height), 1), AHEAD, 1, when=is_long)
 
     def reference(self, query: Any, key: Any, value: Any, past: Any = None, decay: Any = None, rate: Any = None) -> Any:
         heads, (batch, count, _) = self._heads(query, key, value, decay, rate), query.shape

@@ -28,14 +28,16 @@ def inputs_for(queries, states, decays, rates, dtype, tokens=3):
         ("delta", 2, 2, 0, 1, bfloat16, 2),
         ("gated_delta", 2, 4, 4, 4, float32, 3),
         ("gated_delta", 2, 2, 2, 2, float32, 0),
+        ("gated_delta", 4, 2, 10, 2, float32, 6),
     ],
 )
 def test_agrees_with_onnxs_implementation(run_plugin, rule, queries, states, decays, rates, dtype, tokens):
     inputs = inputs_for(queries, states, decays, rates, dtype, tokens)
     settings = {"q_num_heads": queries, "kv_num_heads": 2, "v_num_heads": states * (states > 2), "update_rule": rule}
     model, fed = node_model("LinearAttention", inputs, 3, opset=29, **settings)
-    plugin = Recurrent(query_heads=queries, value_heads=states, output_history=True)
-    expected = ReferenceEvaluator(model).run(None, fed)
+    has_history = tokens < 5  # a longer sequence with no history is loaded ahead
+    plugin = Recurrent(query_heads=queries, value_heads=states, output_history=has_history)
+    expected = ReferenceEvaluator(model).run(None, fed)[: 2 + has_history]
     for results in (run_plugin(plugin, *inputs, dynamic=True), plugin.reference_outputs(inputs)):
         for wanted, actual in zip(expected, results, strict=True):
             assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
@@ -44,5 +46,6 @@ def test_agrees_with_onnxs_implementation(run_plugin, rule, queries, states, dec
             )
 
 
-def test_the_kernel_compiles():
-    assert compile_plugin(Recurrent(query_heads=4, value_heads=2), *inputs_for(4, 2, 10, 2, float16), dynamic=True)
+def test_the_kernels_compile():
+    inputs, dynamic = inputs_for(4, 2, 10, 2, float16), {at: [0] if at == 3 else [0, 1] for at in range(6)}
+    assert len(compile_plugin(Recurrent(query_heads=4, value_heads=2), *inputs, dynamic=dynamic).kernels) == 2
