@@ -143,13 +143,17 @@ def _block(count: int, height: Dim, width: Dim, itemsize: int) -> Block:
     if has_vectors and count >= MANY and not is_narrow:
         return Block(1, 32 * vector, 8, warps=1)
     if height <= 32 and (count < MANY or is_narrow):
-        return Block(1, 32 * min(vector, 2), height, warps=1)
+        warps = 1 if count < MANY // 8 else 4
+        return Block(1, 32 * warps * min(vector, 2), height, warps)
+    if is_narrow and not has_vectors and width >= 4 and height <= 128 and count >= MANY // 8:
+        return Block(1, 128 * min(vector, 2), cdiv(height, cdiv(height, 32)))
     if has_vectors and not (is_narrow and height >= 512):
         rows = 8 if is_small or is_narrow else 4  # half lines of the cache slow a long read from memory
         return Block(rows, 32 * vector // rows, min(cdiv(height, rows), 8), warps=1)
     if width <= 4 and height >= 1024:
         return Block(128, 1, min(height // 128, 16))
-    rows, columns = 1, 128 * vector
-    while rows < height and columns >= 2 * (width if is_narrow else 128) and (is_narrow or count < PROGRAMS * columns):
+    # Where there are many outputs, each thread takes several rows, or the blocks would be too small again.
+    rows, columns, most = 1, 128 * vector, cdiv(height, 8) if is_narrow and count >= 2 * PROGRAMS else height
+    while rows < most and columns >= 2 * (width if is_narrow else 128) and (is_narrow or count < PROGRAMS * columns):
         rows, columns = rows * 2, columns // 2
     return Block(rows, columns, min(cdiv(height, rows), 64 // (vector * itemsize), 16))
