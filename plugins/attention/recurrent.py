@@ -88,7 +88,9 @@ class RecurrentAttention(Plugin):
         # A few tokens take the time of moving the state, for which wide tiles are best. Many take the sum of their
         # latencies, which is least for narrow tiles of one warp that load ahead, if their registers have room for that.
         has_room = height * (1 + heads.outputs // heads.states) <= 1024 and heads.outputs <= 4 * heads.states
-        is_long = count > AHEAD if has_room and history is None else 0
+        # Narrow tiles spend as long on the sums of short keys as of long ones, which shows once they fill the GPU.
+        repays = batch * heads.states * heads.value_width <= 16384 if height < 128 else 1
+        is_long = (count >= 3 * AHEAD) & repays if has_room and history is None else 0
         launch(min(32, 8192 // height), 0, 4, when=1 - is_long)
         launch(max(min(4, 512 // height), 1), AHEAD, 1, when=is_long)
 

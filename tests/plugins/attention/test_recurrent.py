@@ -28,7 +28,7 @@ def inputs_for(queries, states, decays, rates, dtype, tokens=3):
         ("delta", 2, 2, 0, 1, bfloat16, 2),
         ("gated_delta", 2, 4, 4, 4, float32, 3),
         ("gated_delta", 2, 2, 2, 2, float32, 0),
-        ("gated_delta", 4, 2, 10, 2, float32, 6),
+        ("gated_delta", 2, 2, 10, 2, float32, 13),
     ],
 )
 def test_agrees_with_onnxs_implementation(run_plugin, rule, queries, states, decays, rates, dtype, tokens):
