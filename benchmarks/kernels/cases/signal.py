@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import torch
 
 from .. import Between, Case, Data, benchmark, plugin_class, tuned
@@ -21,6 +23,14 @@ def fourier(x: torch.Tensor, in_pytorch: object, **fields: object) -> Case:
 def real_dft(data: Data, signals: int, length: int) -> Case:
     x = data.normal(signals, length, 1, dtype=torch.float32)
     return fourier(x, lambda x: torch.view_as_real(torch.fft.rfft(x[..., 0])), onesided=True)
+
+
+@benchmark(
+    small={"signals": 100, "length": 64}, usual=real_dft.sizes["usual"], usual_power=real_dft.sizes["usual_power"]
+)
+def real_dft_of_any_length(data: Data, signals: int, length: int) -> Case:
+    """With dynamic shapes the length is dynamic too, and not only the number of signals."""
+    return replace(real_dft.make(data, signals, length), dynamic={0: [0, 1]})
 
 
 @benchmark(small={"signals": 100, "length": 64}, usual={"signals": 24_000, "length": 512})
