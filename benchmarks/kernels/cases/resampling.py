@@ -32,6 +32,7 @@ def col2im(data: Data, shape: tuple[int, ...], size: int, stride: int) -> Case:
 )
 def antialias(data: Data, shape: tuple[int, ...], size: tuple[int, int], mode: str) -> Case:
     def in_pytorch(x: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
+        x = x if x.is_cuda else x.float()  # PyTorch has no float16 kernel for this on the CPU.
         return functional.interpolate(x, size, mode=f"bi{mode}", antialias=True)
 
     plugin = plugin_class("ResizeAntialiased")(mode=mode, axes=(2, 3), cubic_coeff_a=-0.5, exclude_outside=True)
