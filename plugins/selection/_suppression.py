@@ -43,7 +43,7 @@ HEAD = 4
 """The first round looks for leaders in only the best 1 / HEAD of a row. Where boxes crowd, nearly all are there."""
 FEW, MANY, WARPS = 8, 256, 4
 """A step compares FEW boxes, which every thread holds, with MANY, which the threads of WARPS warps share out."""
-TILE, RUN, FINISH_WARPS = 64, 10, 8
+TILE, RUN, FINISH_WARPS = 32, 10, 8
 """`finish` settles TILE boxes in a step. When it lists boxes, each thread reads the states of RUN in a step."""
 
 
