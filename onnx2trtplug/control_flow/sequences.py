@@ -47,9 +47,8 @@ class Pieces:
     def at(self, index: Tensor) -> Tensor:
         add, length = self._new.add, self.length()
         if _counts_iterations(index):
-            index = add(
-                "Reshape", index, []
-            )  # A file may declare it as a list of one, which ONNX Runtime then makes it.
+            # A file may declare the counter as a list of one number, and ONNX Runtime then gives it that shape.
+            index = add("Reshape", index, [])
         elif not index.constant:
             index = add("Where", add("Less", index, 0), add("Add", index, length), index)
         elif length.constant:

@@ -106,11 +106,8 @@ class Simplifier:
         passes_sequences = op == "Loop" and self._with_loops and any(map(is_sequence, node.needs()))
         if passes_sequences and (added := self._change(UNROLLED, node, unroll)):
             return added
-        if (
-            op == "Loop"
-            and self._has_changing_sizes(node)
-            and (added := self._change(UNROLLED_FOR_SIZES, node, unroll))
-        ):
+        changes_sizes = op == "Loop" and self._has_changing_sizes(node)
+        if changes_sizes and (added := self._change(UNROLLED_FOR_SIZES, node, unroll)):
             return added
         if not node.bodies:
             return []
