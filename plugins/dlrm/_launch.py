@@ -1,26 +1,26 @@
-"""Turns the rows of a DLRM's stack into kernel launches."""
+"""Chooses and launches the kernels of a DLRM's interaction."""
 
-from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Launcher, Spec, cdiv, float16, float32, int8
+from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, float16, float32, int8, maximum, minimum
 
 from ..common.shapes import tile_length
-from ._kernels import Products, Tile, interact, interact_staged
+from ._arguments import Stack
+from ._long_stacks import SIDE, interact_staged
+from ._pooling import MOST_ROWS, launch_pooling
+from ._products import interact
 from ._sources import Row, View
+from ._tiles import BLOCK, Tile, choose_bands, choose_tile, for_large_batches, least_depth, register_limit
+from ._writing import Products
 
-MOST_ROWS = 64
-"""The most vectors in a tile, which also limits a kernel's arguments. Longer stacks go through the workspace."""
-
-
-class StoredTable(NamedTuple):
-    """A table on the device: its buffer, its first row there, and its number of rows."""
-
-    buffer: Spec
-    first: int
-    rows: Any
+MOST_VECTORS = 128
+"""The longest stack that `interact` takes. Its code grows with the square of this."""
+MOST_STAGED_BYTES = 64 << 20
+"""The workspace that pooling long bags ahead of the products may take."""
 
 
 class Output(NamedTuple):
@@ -37,85 +37,113 @@ class Output(NamedTuple):
     output_scale: float | None
 
 
-def choose_tile(count: int, width: int, dtype: np.dtype, pooled: bool) -> Tile:
-    rows = max(tile_length(count, MOST_ROWS), 16)
-    columns = max(tile_length(width, 256 // max(dtype.itemsize, 2)), 32 if dtype == int8 else 16)
-    # The smallest tiles take less time than a block takes to start, so they come in pairs. Pooling bags needs more
-    # warps, because the float32 sums take more registers.
-    samples = 2 if rows == 16 and columns * dtype.itemsize <= 128 else 1
-    return Tile(samples, rows, columns, 4 if rows == 64 else 2 if pooled and rows * columns > 1024 else 1)
-
-
-def launch_interaction(
-    run: Launcher,
-    dense: Buffer,
-    rows: Sequence[Row],
-    tables: dict[int, StoredTable],
-    placement: tuple[Buffer, Buffer] | None,
-    scales: np.ndarray,
-    layout: Output,
-    tile: Tile | None,
-) -> None:
-    count, width = len(rows), dense.shape[1]
-    assert isinstance(width, int)
-    pooled = any(row.pool for row in rows)
-    types = [dense.dtype, *(table.buffer.dtype for table in tables.values())]
-    # Triton has INT8 products from SM 8.0 on.
-    dtype = next((dtype for dtype in types if dtype != int8), float16 if pooled or min(run.targets) < 80 else int8)
-    tile = tile or choose_tile(count, width, dtype, pooled)
-    samples = dense.shape[0]
-    for other in dict.fromkeys(row.samples for row in rows):
+def launch_interaction(run: Launcher, stack: Stack, scales: np.ndarray, layout: Output) -> None:
+    """`stack.like` is the dense input, and `scales` says what one step of each row's type is worth."""
+    dense, count, samples = stack.like, len(stack.rows), stack.like.shape[0]
+    for other in dict.fromkeys(row.samples for row in stack.rows):
         run.require((samples <= other) & (other <= samples), "the ids, offsets and vectors must have one batch size")
+    stack.require_countable(run)
+    if layout.upper:
+        stack, scales = replace(stack, rows=stack.rows[::-1]), scales[::-1].copy()
+    dtype = _operand_type(run, stack)
     written = cdiv(samples, layout.interleave) * layout.interleave
-    staged = run.workspace(dtype, samples, count, width) if count > tile.rows else None
+    job = _Job(
+        run,
+        (run.outputs[0], layout.length, written, layout.interleave, layout.output_scale),
+        (dense, layout.input_scale, layout.dense_at, layout.padding_at, tile_length(stack.width, 128)),
+        samples,
+        written,
+        _products(run, stack, layout, dtype),
+        dtype,
+    )
+    factors = run.constant(scales) if dtype == int8 or (scales != 1).any() else None
+    if count > (MOST_ROWS if stack.is_pooled else MOST_VECTORS):
+        job.stage(stack, factors, samples)
+    elif stack.is_pooled:
+        job.multiply_bags(stack, factors)
+    else:
+        job.multiply(stack, factors)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """The ways to compute an interaction, and the kernels' arguments that they have in common."""
+
+    run: Launcher
+    output: tuple[Any, ...]
+    dense: tuple[Any, ...]
+    samples: Dim
+    written: Dim
+    """The samples of the output, which has one more if it interleaves an odd number."""
+    products: Products
+    dtype: np.dtype
+
+    def multiply(self, stack: Stack, factors: Buffer | None) -> None:
+        """Multiply a stack that has no bags."""
+        tile = choose_tile(stack, self.dtype, pooled=False)
+        larger = for_large_batches(tile, stack)
+        is_large = 0 if larger == tile else self.samples >= 2048 * larger.samples
+        self._launch(stack, factors, tile, 1 - is_large)
+        self._launch(stack, factors, larger, is_large)
+
+    def multiply_bags(self, stack: Stack, factors: Buffer | None) -> None:
+        """Choose by the number of ids between pooling the bags first, pooling them as they are read, and lookups.
+
+        The warp of a sample reads one member of all its bags at a time, which is slow if bags are long or samples few.
+        """
+        samples, most = self.samples, reduce(maximum, dict.fromkeys(row.members for row in stack.rows))
+        room = MOST_STAGED_BYTES // (len(stack.rows) * stack.width * self.dtype.itemsize)
+        are_long = (most > 2 * samples) & ((most >= 16 * samples) | (samples <= 256)) & (samples <= room)
+        are_single = 0 if any(row.weights for row in stack.rows) else (most <= samples) & (samples <= most)
+        tile = choose_tile(stack, self.dtype, pooled=True)
+        self._launch(stack, factors, tile, (1 - are_long) & (1 - are_single))
+        plain = choose_tile(stack, self.dtype, pooled=False)
+        self._launch(stack, factors, plain, are_single, replace(tile, columns=tile.depth))
+        self.stage(stack, factors, minimum(samples, room), are_long, are_few=True)
+
+    def stage(self, stack: Stack, factors: Buffer | None, room: Dim, when: Dim = 1, are_few: bool = False) -> None:
+        """Store the stacks in a workspace with `room` for so many samples, and multiply them from there."""
+        if when == 0:
+            return
+        run, count = self.run, len(stack.rows)
+        staged = run.workspace(self.dtype, room, count, stack.width)
+        # INT8 vectors stay as they are, and their products are scaled.
+        before, after = (None, factors) if self.dtype == int8 else (factors, None)
+        launch_pooling(run, staged, stack, self.samples, before, when, are_few)
+        if count <= MOST_VECTORS:
+            rows = [Row(self.samples, View(staged, at, count, 1, 1)) for at in range(count)]
+            stored = Stack(rows, stack.width, staged, {})
+            self._launch(stored, after, choose_tile(stored, self.dtype, pooled=False), when)
+        else:
+            columns = max(tile_length(stack.width, 256 // max(self.dtype.itemsize, 2)), least_depth(self.dtype))
+            arguments = self.output, self.dense, staged, after, self.samples, self.products, columns
+            run(interact_staged, self.written * cdiv(count, SIDE) ** 2, *arguments, when=when, num_stages=1)
+
+    def _launch(
+        self, stack: Stack, factors: Buffer | None, tile: Tile, when: Dim, bag_tile: Tile | None = None
+    ) -> None:
+        bands = choose_bands(tile, self.products, self.dtype)
+        sources = [stack.sources(first, BLOCK) for first in range(0, len(stack.rows), BLOCK)]
+        self.run(
+            interact,
+            cdiv(self.written, tile.samples) * bands.count,
+            *(self.output, self.dense, sources, factors, self.samples),
+            *(bands, self.products, tile, bag_tile, self.dtype),
+            when=when,
+            num_warps=1,
+            num_stages=1,
+            max_registers=register_limit(tile, stack, self.dtype),
+        )
+
+
+def _operand_type(run: Launcher, stack: Stack) -> np.dtype:
+    types = [stack.like.dtype, *(table.buffer.dtype for table in stack.tables.values())]
+    has_int8_products = not stack.is_pooled and min(run.targets) >= 80  # Triton has them from SM 8.0 on.
+    return next((dtype for dtype in types if dtype != int8), int8 if has_int8_products else float16)
+
+
+def _products(run: Launcher, stack: Stack, layout: Output, dtype: np.dtype) -> Products:
     # Three TF32 products, of the operands' high and low halves, are as accurate as one in float32.
     precision = "tf32x3" if dtype == float32 and min(run.targets) >= 80 else "ieee"
-    shared: dict[str, Any] = {
-        "output": (run.outputs[0], layout.length, written, layout.interleave, layout.output_scale),
-        "scales": run.constant(scales) if dtype == int8 or (scales != 1).any() else None,
-        "staged": staged,
-        "samples": samples,
-        "PRODUCTS": Products(count, width, layout.products_at, int(layout.upper), int(layout.diagonal), precision),
-        "TILE": tile,
-        "num_warps": tile.warps,
-        "num_stages": 1,
-    }
-    copy = (dense, layout.input_scale, layout.dense_at, layout.padding_at, tile.columns)
-    for first in range(0, count, tile.rows):
-        found = source_arguments(rows[first : first + tile.rows], first, tables, dense, pooled)
-        sources = (found["given"], found["tables"], placement, found["ids"], found["offsets"], found["weights"])
-        own: dict[str, Any] = {"dense": (None,) if first else copy, "sources": sources, "MEANS": found["MEANS"]}
-        run(interact, cdiv(written, tile.samples), **shared, **own, FIRST=first, TYPE=dtype)
-    if staged is not None:
-        run(interact_staged, written * cdiv(count, tile.rows) * cdiv(count, tile.rows), **shared)
-
-
-def source_arguments(
-    rows: Sequence[Row], first: int, tables: dict[int, StoredTable], like: Buffer, pooled: bool
-) -> dict[str, Any]:
-    """Return the kernel's arguments that say where `rows` come from. Given vectors have the type of `like`."""
-    used = [None if row.table is None else tables[row.table] for row in rows]
-    ids = _view_runs((row.ids for row in rows), first)
-    return {
-        "given": _view_runs((row.given for row in rows), first) or _view_runs([View(like, 0, 0, 0, 0)], first),
-        "tables": ids and tuple(_runs((table and table[at] for table in used), first) for at in range(3)),
-        "ids": ids,
-        "offsets": _view_runs((row.offsets for row in rows), first),
-        "weights": _view_runs((row.weights for row in rows), first),
-        "MEANS": _runs((int(row.pool == "mean") for row in rows), first) if pooled else None,
-    }
-
-
-def _runs(values: Iterable[Any], first: int) -> tuple[tuple[int, Any], ...]:
-    """Run-length encode `values`, as pairs of a first row and a value. A None continues the run before it."""
-    runs: list[tuple[int, Any]] = []
-    for row, value in enumerate(values, first):
-        if value is not None and (not runs or runs[-1][1] != value):
-            runs.append((row, value))
-    return tuple(runs)
-
-
-def _view_runs(views: Iterable[View | None], first: int) -> tuple[Any, ...] | None:
-    filled = [view or (None, None, None, None, 0) for view in views]
-    runs = tuple(_runs(column, first) for column in zip(*filled, strict=True))
-    return runs if runs[0] else None
+    lower = Products(len(stack.rows), stack.width, int(layout.diagonal), layout.products_at, 1, precision)
+    return replace(lower, start=lower.start + lower.among(lower.count) - 1, step=-1) if layout.upper else lower

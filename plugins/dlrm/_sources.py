@@ -70,6 +70,11 @@ class Row(NamedTuple):
     weights: View | None = None
     pool: str | None = None
 
+    @property
+    def members(self) -> Dim:
+        """The number of ids of all samples together."""
+        return 0 if self.ids is None else self.ids.items * (1 if self.offsets else self.samples)
+
 
 @dataclass(frozen=True)
 class Source:

@@ -1,43 +1,15 @@
 """PyTorch's EmbeddingBag, for the bags that no DLRM interaction absorbs."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from onnx2trtplug.sdk import Buffer, Dim, Field, Launcher, Plugin, Spec, cdiv, kernel, require, static, tl
+from onnx2trtplug.sdk import Buffer, Field, Launcher, Plugin, Spec, require, static
 
-from ..common.shapes import tile_length
-from ._kernels import open_bags, pool
-from ._launch import StoredTable, source_arguments
+from ._arguments import Stack, StoredTable
+from ._pooling import launch_pooling
 from ._sources import Part, Row, Source, specs_of, with_valid_ids
 from ._tables import Table
-
-
-class Tile(NamedTuple):
-    samples: int
-    shares: int
-    together: int
-    columns: int
-    warps: int = 1
-
-
-@kernel
-def pool_bags(
-    y: tl.tensor, tables: Any, ids: Any, offsets: Any, weights: Any, MEANS: tl.constexpr, samples: Any,
-    WIDTH: tl.constexpr, SAMPLES: tl.constexpr, SHARES: tl.constexpr, TOGETHER: tl.constexpr, COLUMNS: tl.constexpr,
-) -> None:  # fmt: skip
-    """A program pools some columns of a few bags. Each bag's members are shared out among SHARES rows."""
-    first = tl.program_id(0).to(tl.int64) * SAMPLES
-    lane = tl.arange(0, SAMPLES * SHARES)
-    sample, row = first + lane // SHARES, tl.zeros_like(lane)
-    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
-    bags = open_bags(ids, offsets, weights, row, sample, sample < samples)
-    total = tl.zeros((SAMPLES * SHARES, COLUMNS), tl.float32)
-    total = pool(total, tables, None, row, bags, column, lane % SHARES, MEANS, WIDTH, SHARES, TOGETHER)
-    if SHARES > 1:
-        total = tl.sum(total.reshape(SAMPLES, SHARES, COLUMNS), 1)
-    each = first + tl.arange(0, SAMPLES)[:, None]
-    tl.store(y + each * WIDTH + column[None, :], total, (each < samples) & (column < WIDTH)[None, :])
 
 
 class EmbeddingBag(Plugin):
@@ -61,14 +33,10 @@ class EmbeddingBag(Plugin):
         return Spec(table.dtype, (self._row(table, ids, offsets, weights).samples, width))
 
     def launch(self, run: Launcher, table: Buffer, *others: Buffer | None) -> None:
-        (y,), row, width = run.outputs, self._row(table, *others), static(table.shape[1], "the embedding size")
-        assert row.ids is not None
-        bags, members = row.samples, row.ids.items * (1 if row.offsets else row.samples)
-        sources = source_arguments([row], 0, {0: StoredTable(table, 0, table.shape[0])}, table, pooled=True)
-        arguments = (y, *(sources[name] for name in ("tables", "ids", "offsets", "weights", "MEANS")), bags, width)
-        for tile, when in _tiles(bags, members, width):
-            grid = (cdiv(bags, tile.samples), cdiv(width, tile.columns))
-            run(pool_bags, grid, *arguments, *tile[:4], when=when, num_warps=tile.warps)
+        row, width = self._row(table, *others), static(table.shape[1], "the embedding size")
+        stack = Stack([row], width, table, {0: StoredTable(table, 0, table.shape[0])})
+        stack.require_countable(run)
+        launch_pooling(run, run.outputs[0], stack, row.samples)
 
     def reference(self, *arrays: Any) -> np.ndarray:
         specs = specs_of(arrays)
@@ -84,22 +52,3 @@ class EmbeddingBag(Plugin):
 
     def _row(self, *inputs: Any) -> Row:
         return self._source(*inputs).rows(inputs, inputs[0].shape[1])[0]
-
-
-def _tiles(bags: Dim, members: Dim, width: int) -> list[tuple[Tile, Dim]]:
-    """Return each tile with the condition under which it is used.
-
-    Many short bags fill the GPU by themselves. When bags are few or long, several threads share each one.
-    """
-    columns = tile_length(width, 128)
-    if width % 2:  # single elements take a register each
-        several, shared_columns = max(64 // max(columns, 4), 1), min(columns, 64)
-    else:
-        several, shared_columns = max(128 // max(columns, 8), 2), columns
-    are_long, fill_a_block = members >= 48 * bags, (members >= 128 * bags) & (bags <= 256)
-    return [
-        (Tile(several, 1, 8, columns), (1 - are_long) & (bags > 1024)),
-        (Tile(1, 8, 1, columns), (1 - are_long) & (bags <= 1024)),
-        (Tile(1, 32, 1, shared_columns), are_long & (1 - fill_a_block)),
-        (Tile(1, 64, 4, shared_columns, warps=8), fill_a_block),
-    ]

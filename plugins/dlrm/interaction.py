@@ -1,7 +1,7 @@
 """The feature interaction of DLRM, together with the embedding lookups that feed it."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,8 +23,8 @@ from onnx2trtplug.sdk import (
 )
 
 from ..common.int8 import Step
-from ._kernels import Tile
-from ._launch import Output, StoredTable, launch_interaction
+from ._arguments import Stack, StoredTable
+from ._launch import Output, launch_interaction
 from ._sources import Part, Row, Source, input_at, parse_sources, specs_of, with_valid_ids
 from ._tables import Table, read_table_file, store
 
@@ -45,7 +45,6 @@ class DlrmInteraction(Plugin):
 
     name = "DLRM_INTERACTIONS_TRT"
     range_of = "interaction"
-    tile: ClassVar[Tile | None] = None  # for benchmarks that try other launch settings
 
     embeddingSize: int | None = Field(None, ge=1, description="D, the length of a vector.")
     embeddingRows: int = Field(0, ge=0, description="The rows of all tables in the table file together.")
@@ -108,8 +107,8 @@ class DlrmInteraction(Plugin):
         else:
             stored = {key: StoredTable(inputs[key], 0, table.rows) for key, table in tables.items()}
         scales = [self.inputScale or 1 if row.table is None else tables[row.table].scale for row in rows]
-        layout = self._layout(len(rows), inputs[0].shape[1])
-        launch_interaction(run, inputs[0], rows, stored, placement, np.array(scales, np.float32), layout, self.tile)
+        stack = Stack(rows, static(inputs[0].shape[1], "the embedding size"), inputs[0], stored, placement)
+        launch_interaction(run, stack, np.array(scales, np.float32), self._layout(len(rows), stack.width))
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         (batch, width), tables = arrays[0].shape[:2], self._rounded_tables(specs_of(arrays))

@@ -10,6 +10,7 @@ from ...baselines.dlrm import interaction_plugin, lookups, write_frequency_file
 from .. import Between, Case, Data, benchmark, plugin_class
 
 CRITEO = {"tables": 26, "rows": 400_000, "width": 128}
+DRAWN = {"batch": Between(20001, 30001), "tables": Between(33, 45), "rows": 200_003}
 BATCH_AXES = {0: [0], 1: [0]}
 ZIPF_EXPONENT = 1.05
 
@@ -36,7 +37,8 @@ def traffic(dense: torch.Tensor, ids: torch.Tensor, table_type: torch.dtype) -> 
     small={"batch": 256, **CRITEO},
     large={"batch": 65536, **CRITEO},
     large_float32={"batch": 65536, **CRITEO, "dtype": torch.float32},
-    awkward={"batch": Between(20001, 30001), "tables": Between(33, 45), "rows": 200_003, "width": 36},
+    awkward={**DRAWN, "width": 36},
+    awkward_float32={**DRAWN, "width": Between(33, 101), "dtype": torch.float32},
 )
 def dlrm(data: Data, batch: int, tables: int, rows: int, width: int, dtype: torch.dtype = torch.float16) -> Case:
     dense, ids = data.normal(batch, width, dtype=dtype), data.integers(batch, tables, high=rows)
@@ -61,7 +63,7 @@ def dlrm(data: Data, batch: int, tables: int, rows: int, width: int, dtype: torc
     )
 
 
-@benchmark(usual={"batch": 16384, "members": 4})
+@benchmark(usual={"batch": 16384, "members": 4}, small_long={"batch": 16, "members": 100})
 def dlrm_bags(data: Data, batch: int, members: int, tables: int = 26, rows: int = 400_000, width: int = 128) -> Case:
     """One EmbeddingBag with offsets for each table. A bag has `members` ids on average."""
     dense, ids = data.normal(batch, width), data.integers(tables, batch * members, high=rows)
@@ -120,6 +122,7 @@ def dlrm_int8(data: Data, batch: int, tables: int, rows: int, width: int) -> Cas
     small={"batch": 256, "members": 4, "width": 64},
     usual={"batch": 16384, "members": 20, "width": 128},
     awkward={"batch": Between(20001, 30001), "members": 7, "width": 36},
+    awkward_long={"batch": Between(5, 30), "members": Between(5001, 10001), "width": 128},
 )
 def embedding_bag(data: Data, batch: int, members: int, width: int, rows: int = 10_000_000) -> Case:
     """A bag has `members` ids on average."""

@@ -55,7 +55,8 @@ def check(run, batch, tables, width, dtype, id_type=int64, dynamic=False):
         (26, 128, float16, int32, True),
         (1, 1, float32, int64, False),
         (17, 133, bfloat16, int64, True),
-        (70, 24, float32, int32, True),
+        (6, 38, float16, int64, True),
+        (82, 24, float32, int32, True),
     ],
 )
 def test_agrees_with_pytorch(run_plugin, tables, width, dtype, id_type, dynamic):
@@ -67,10 +68,25 @@ def test_agrees_with_pytorch(run_plugin, tables, width, dtype, id_type, dynamic)
     [
         *((26, 128, dtype) for dtype in (float32, float16, bfloat16)),
         *((7, 16, float16), (15, 36, bfloat16), (31, 300, float32), (63, 64, float32), (130, 32, float16)),
+        *((2, 4, float32), (44, 37, float16), (33, 100, float32), (100, 48, float16), (127, 18, float32)),
     ],
 )
 def test_agrees_with_pytorch_at_many_sizes(run_on_gpu, tables, width, dtype):
     check(run_on_gpu, 1001, tables, width, dtype, dynamic=dtype != bfloat16)
+
+
+@pytest.mark.parametrize(("tables", "width", "dtype"), [(3, 4, float32), (8, 32, float16), (20, 16, float16)])
+def test_tiny_samples_of_a_large_batch(run_on_gpu, tables, width, dtype):
+    check(run_on_gpu, 40_001, tables, width, dtype, dynamic=True)
+
+
+@pytest.mark.parametrize("width", [37, 512])
+def test_float32_is_as_accurate_as_plain_float32_arithmetic(run_on_gpu, width):
+    dense, ids, *tables = make(200, 20, width)
+    tables = [table * float32.type(10.0 ** (at - 10)) for at, table in enumerate(tables)]
+    (y,) = run_on_gpu(interaction_plugin(lookups(20)), dense, ids, *tables)
+    magnitudes = oracle(np.abs(dense), ids, *map(np.abs, tables))
+    assert (np.abs(y - oracle(dense, ids, *tables)) / magnitudes).max() < 5e-7
 
 
 def test_an_empty_batch_gives_an_empty_output(run_plugin):
@@ -79,7 +95,7 @@ def test_an_empty_batch_gives_an_empty_output(run_plugin):
     assert y.shape == (0, 14)
 
 
-@pytest.mark.parametrize("count", [5, 67])
+@pytest.mark.parametrize("count", [5, 83, 131])
 @pytest.mark.parametrize(("upper", "diagonal"), [(False, True), (True, False), (True, True)])
 def test_each_triangle_of_given_vectors(run_plugin, count, upper, diagonal):
     random = np.random.default_rng(0)
@@ -115,6 +131,35 @@ def test_nan_reaches_only_the_products_of_its_vector(run_plugin):
     assert np.isnan(y[0, 8:]).tolist() == [False, True, True, False, False, True]
 
 
+def test_infinity_stays_infinity(run_plugin):
+    dense, ids, *tables = make(2, 3, 40)
+    tables[1][:, 3] = np.inf
+    (y,) = run_plugin(interaction_plugin(lookups(3)), dense, ids, *tables)
+    np.testing.assert_allclose(y, oracle(dense, ids, *tables), atol=1e-4)
+
+
+def test_samples_that_share_a_block_do_not_affect_each_other(run_plugin):
+    dense, ids, *tables = make(9, 2, 8)
+    dense[4] = np.nan
+    (y,) = run_plugin(interaction_plugin(lookups(2)), dense, ids, *tables)
+    np.testing.assert_allclose(y, oracle(dense, ids, *tables), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "tables", "members"),
+    [(17, 2, 2), (1, 3, 9), (2, 1, 700), (65, 2, 3)],
+    ids=["a block with no bag", "long bags", "bags in parts", "too many rows for one warp"],
+)
+def test_bags_of_any_length_after_given_vectors(run_plugin, given, tables, members):
+    random = np.random.default_rng(0)
+    dense, _, table = make(2, 1, 40)
+    others, ids = random.standard_normal((2, given, 40), float32), random.integers(5, size=(2, tables, members))
+    bags = [{"input": 2, "ids": {"input": 3, "axis": 1, "first": at}, "pool": "mean"} for at in range(tables)]
+    plugin = interaction_plugin([{"input": 0}, {"input": 1, "count": given}, *bags])
+    (y,) = run_plugin(plugin, dense, others, table, ids, dynamic={0: [0], 1: [0], 3: [0]})
+    assert_close(y, interact(exact(dense), [*exact(others).unbind(1), *exact(table[ids]).mean(2).unbind(1)]))
+
+
 @pytest.mark.parametrize("dtype", [float32, float16])
 def test_bags_beside_lookups_and_given_vectors(run_plugin, dtype):
     dense, _, table = make(4, 1, 24, dtype)
@@ -146,6 +191,15 @@ def test_bags_beside_lookups_and_given_vectors(run_plugin, dtype):
     dynamic = {0: [0], 2: [1], 3: [1], 4: [0], 5: [0], 6: [0]}
     assert_close(run_plugin(plugin, *arrays, dynamic=dynamic)[0], interact(exact(dense), vectors), steps=2)
     assert_close(plugin.reference_outputs(arrays)[0], interact(exact(dense), vectors))
+
+
+def test_as_many_ids_as_samples_need_not_be_one_for_each(run_plugin):
+    dense, _, table = make(11, 1, 24, float16)
+    ids, offsets = np.arange(11) % 5, np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 8, 11])
+    bag = {"input": 1, "ids": {"input": 2}, "pool": "mean", "offsets": {"input": 3}}
+    (y,) = run_plugin(interaction_plugin([{"input": 0}, bag]), dense, table, ids, offsets)
+    means = F.embedding_bag(torch.tensor(ids), exact(table), torch.tensor(offsets), mode="mean")
+    assert_close(y, interact(exact(dense), [means]), steps=2)
 
 
 def test_wild_offsets_are_clamped_as_slice_clamps_them(run_plugin):
@@ -186,7 +240,7 @@ def test_a_node_with_mlperfs_fields_reads_the_table_file(run_plugin, tmp_path, d
     assert_close(y, np.pad(oracle(dense, ids, *dequantized), [(0, 0), (0, 17)])[:, :, None, None], steps=2)
 
 
-@pytest.mark.parametrize("tables", [5, 66])
+@pytest.mark.parametrize("tables", [5, 130])
 def test_int8_interleaved_output_is_within_a_step_of_the_formula(run_plugin, tmp_path, tables):
     dense, ids, *weights = make(3, tables, 32, float32, int32)
     dense = np.clip(dense * 40, -127, 127).astype(np.int8)
@@ -266,7 +320,7 @@ def test_sources_that_do_not_fit_the_inputs_are_refused(sources, reason):
         interaction_plugin(sources).outputs(Spec(float32, (4, 8)), Spec(int64, (4, 2)), Spec(float32, (9, 8)))
 
 
-@pytest.mark.parametrize(("tables", "dtype", "target"), [(66, float32, 86), (3, bfloat16, 75)])
+@pytest.mark.parametrize(("tables", "dtype", "target"), [(82, float16, 86), (3, bfloat16, 75), (3, float32, 75), (17, float32, 120)])
 def test_kernels_compile(tables, dtype, target):
     compile_plugin(
         interaction_plugin(lookups(tables)), *make(2, tables, 32, dtype), dynamic={0: [0], 1: [0]}, targets=[target]
@@ -276,6 +330,13 @@ def test_kernels_compile(tables, dtype, target):
 def test_table_rows_are_read_sixteen_bytes_at_a_time():
     (compiled,) = compile_plugin(interaction_plugin(lookups(26)), *make(2, 26, 128, float16), targets=[120]).kernels
     assert "ld.global.v4.b32" in compiled.ptx and "ld.global.b16" not in compiled.ptx
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(16, float32), (37, float16), (36, float16)])
+def test_vectors_reach_the_tensor_cores_without_shared_memory(width, dtype):
+    (compiled,) = compile_plugin(interaction_plugin(lookups(15)), *make(2, 15, width, dtype), targets=[90]).kernels
+    assert "mma.sync" in compiled.ptx
+    assert compiled.all_shared_memory < 4 * 120 + 32  # the 120 products, and no more
 
 
 def test_int8_compiles_for_a_gpu_without_tritons_int8_products():

@@ -13,7 +13,9 @@ TOLERANCE = {float32: 1e-5, float16: 2e-3, bfloat16: 2e-2}
 
 
 @pytest.mark.parametrize(
-    ("bags", "members"), [(1031, 3), (9, 11), (5, 50), (4, 300)], ids=["many", "few", "long", "very long"]
+    ("bags", "members"),
+    [(4099, 2), (4099, 6), (9, 3), (9, 11), (4, 130), (4, 5000)],
+    ids=["many tiny", "many", "small", "few", "long", "in parts"],
 )
 @pytest.mark.parametrize(
     ("mode", "form", "width", "dtype"),
@@ -26,7 +28,7 @@ TOLERANCE = {float32: 1e-5, float16: 2e-3, bfloat16: 2e-2}
     ],
 )
 def test_agrees_with_pytorch(run_plugin, mode, form, width, dtype, bags, members):
-    if bags * width > 20_000 and not run_plugin.on_gpu:
+    if (bags * members * width > 70_000 or bags * members > 20_000) and not run_plugin.on_gpu:
         pytest.skip("too slow for the interpreter")
     random = np.random.default_rng(0)
     table, ids = random.standard_normal((50, width)).astype(dtype), random.integers(50, size=members * bags)
@@ -41,7 +43,22 @@ def test_agrees_with_pytorch(run_plugin, mode, form, width, dtype, bags, members
     options = {"mode": mode, "per_sample_weights": given[3], "include_last_offset": plugin.last_offset}
     expected = F.embedding_bag(given[1], given[0], given[2], **options)
     for (actual,) in (run_plugin(plugin, *arrays, dynamic=True, constants=[0]), plugin.reference_outputs(arrays)):
-        np.testing.assert_allclose(actual.astype(float), expected, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype])
+        bound = TOLERANCE[dtype] * max(members // 500, 1)
+        np.testing.assert_allclose(actual.astype(float), expected, rtol=bound, atol=bound)
+
+
+@pytest.mark.parametrize(("bags", "width"), [(40, 20), (4500, 128), (4500, 37), (900, 300)])
+def test_a_few_long_bags_among_short_ones(run_plugin, bags, width):
+    if bags > 40 and not run_plugin.on_gpu:
+        pytest.skip("too slow for the interpreter")
+    random = np.random.default_rng(0)
+    sizes = random.integers(3, size=bags)
+    sizes[[bags // 2, -1][: 1 + (bags > 40)]] = max(5 * bags, 400)
+    table, ids = random.standard_normal((50, width), float32), random.integers(50, size=sizes.sum())
+    offsets = np.cumsum(sizes) - sizes
+    (y,) = run_plugin(plugin_class("EmbeddingBag")(mode="mean"), table, ids, offsets, constants=[0])
+    expected = F.embedding_bag(torch.tensor(ids), torch.tensor(table).double(), torch.tensor(offsets), mode="mean")
+    np.testing.assert_allclose(y, expected, atol=1e-5)
 
 
 def test_an_exported_bag_converts(tmp_path):
