@@ -73,9 +73,8 @@ def choose_tile(stack: Stack, dtype: np.dtype, pooled: bool) -> Tile:
     half_block = blocks - 1 if blocks > 1 and 0 < count % BLOCK <= BLOCK // 2 else -1
     depth = max(QUAD * stack.vector, least_depth(dtype))
     tile = Tile(max(BLOCK // pitch, 1), pitch, blocks, half_block, QUAD * stack.vector, depth, 128, 1, pooled)
-    if _gains_from_pipelining(tile, stack, dtype):
-        columns = 32 if stack.width % 32 == 0 and stack.width > 32 else max(16, depth)
-        return replace(tile, columns=columns, stages=min(cdiv(stack.width, columns) + 1, 3 if columns == 32 else 5))
+    if pipelined := _pipelined(tile, stack, dtype):
+        return pipelined
     while tile.columns > depth and _registers(tile, stack, dtype) > (256 if pooled or dtype == float32 else 168):
         tile = replace(tile, columns=tile.columns // 2)
     return tile
@@ -110,10 +109,22 @@ def round_registers(needed: int) -> int:
     return next((limit for limit in _REGISTER_LIMITS if needed <= limit), _REGISTER_LIMITS[-1])
 
 
-def _gains_from_pipelining(tile: Tile, stack: Stack, dtype: np.dtype) -> bool:
-    """Float32 products take so long, and so many registers, that a warp's next rows must arrive meanwhile."""
-    is_one_type = all(table.buffer.dtype == stack.like.dtype for table in stack.tables.values())
-    return dtype == float32 and is_one_type and not tile.pooled and stack.width > 16 and stack.vector == 4
+def _pipelined(tile: Tile, stack: Stack, dtype: np.dtype) -> Tile | None:
+    """Return `tile` with its rows copied ahead through shared memory, at the sizes where that is faster.
+
+    Float32 products take so long that the next columns must arrive meanwhile. Wide rows of 16-bit floats gain from
+    being read in whole cache lines. Odd widths lose, because their elements would be copied one by one.
+    """
+    width, types = stack.width, {stack.like.dtype, *(table.buffer.dtype for table in stack.tables.values())}
+    if stack.is_pooled or types != {dtype}:
+        return None
+    if dtype == float32 and width > 32 and width % 32 == 0:
+        return replace(tile, columns=32, stages=3)
+    if dtype == float32 and width > 16 and width % 2 == 0:
+        return replace(tile, span=16, columns=16, stages=min(cdiv(width, 16) + 1, 5))
+    if dtype.itemsize == 2 and width > 64 and width % 64 == 0 and tile.blocks <= 4:
+        return replace(tile, span=64, depth=64, columns=64, stages=3)
+    return None
 
 
 def _most_pairs(dtype: np.dtype) -> int:
@@ -126,7 +137,9 @@ def _registers(tile: Tile, stack: Stack, dtype: np.dtype) -> int:
     blocks = tile.samples * tile.pitch // BLOCK
     rows = 2 * blocks - (tile.half_block >= 0)
     elements = rows * min(tile.columns, cdiv(stack.width, tile.depth) * tile.depth) // QUAD
-    loaded = 4 * rows if tile.stages > 1 else elements * max(stack.itemsize, 4 // stack.vector) // 4
+    loaded = elements * max(stack.itemsize, 4 // stack.vector) // 4
+    if tile.stages > 1:  # only one piece of each block is in registers
+        loaded = 4 * rows if dtype == float32 else loaded + 8
     halves = blocks * (tile.blocks + 1) - (tile.blocks if tile.half_block >= 0 else 0)
     sums = 4 * min(halves, 2 * _most_pairs(dtype))
     if dtype == float32:

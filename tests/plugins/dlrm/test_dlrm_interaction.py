@@ -320,7 +320,9 @@ def test_sources_that_do_not_fit_the_inputs_are_refused(sources, reason):
         interaction_plugin(sources).outputs(Spec(float32, (4, 8)), Spec(int64, (4, 2)), Spec(float32, (9, 8)))
 
 
-@pytest.mark.parametrize(("tables", "dtype", "target"), [(82, float16, 86), (3, bfloat16, 75), (3, float32, 75), (17, float32, 120)])
+@pytest.mark.parametrize(
+    ("tables", "dtype", "target"), [(82, float16, 86), (3, bfloat16, 75), (3, float32, 75), (17, float32, 120)]
+)
 def test_kernels_compile(tables, dtype, target):
     compile_plugin(
         interaction_plugin(lookups(tables)), *make(2, tables, 32, dtype), dynamic={0: [0], 1: [0]}, targets=[target]
@@ -328,7 +330,7 @@ def test_kernels_compile(tables, dtype, target):
 
 
 def test_table_rows_are_read_sixteen_bytes_at_a_time():
-    (compiled,) = compile_plugin(interaction_plugin(lookups(26)), *make(2, 26, 128, float16), targets=[120]).kernels
+    (compiled,) = compile_plugin(interaction_plugin(lookups(26)), *make(2, 26, 96, float16), targets=[120]).kernels
     assert "ld.global.v4.b32" in compiled.ptx and "ld.global.b16" not in compiled.ptx
 
 
