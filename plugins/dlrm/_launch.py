@@ -132,7 +132,8 @@ class _Job:
             when=when,
             num_warps=1,
             num_stages=1,
-            max_registers=register_limit(tile, stack, self.dtype),
+            # Before SM 8.0 Triton multiplies without tensor cores, which takes far more registers.
+            max_registers=register_limit(tile, stack, self.dtype) if min(self.run.targets) >= 80 else None,
         )
 
 

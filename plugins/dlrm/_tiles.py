@@ -139,7 +139,7 @@ def _registers(tile: Tile, stack: Stack, dtype: np.dtype) -> int:
     elements = rows * min(tile.columns, cdiv(stack.width, tile.depth) * tile.depth) // QUAD
     loaded = elements * max(stack.itemsize, 4 // stack.vector) // 4
     if tile.stages > 1:  # only one piece of each block is in registers
-        loaded = 4 * rows if dtype == float32 else loaded + 8
+        loaded = 4 * rows if dtype == float32 else loaded + 16
     halves = blocks * (tile.blocks + 1) - (tile.blocks if tile.half_block >= 0 else 0)
     sums = 4 * min(halves, 2 * _most_pairs(dtype))
     if dtype == float32:
