@@ -1,12 +1,12 @@
 """RoiAlign, with or without a displacement for each bin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from onnx2trtplug.sdk import kernel, tl
+from onnx2trtplug.sdk import Buffer, float16, kernel, tl
 
 from ..common.bilinear import clamp_index, interpolate, neighbours
 from ..common.coalescing import gather
@@ -46,6 +46,20 @@ class Sampling:
         side = 4 if self.ratio % 2 == 0 else 2
         in_place, many = Walk(16, side, 4, 80, TAPS), Walk(16, side, side, 64, staged=True, whole=True)
         return Method(in_place, Walk(8, side, side, 64), many, worth=6 if self.ratio <= 2 else 14)
+
+    def method_for(self, x: Buffer, y: Buffer) -> Method:
+        """Return `method`, but add up a few taps at a time in float16 if that is the type of channels-last maps.
+
+        Those are limited by the number of instructions, of which most would otherwise convert and add single values.
+        """
+        if self.largest or x.dtype != float16 or not x.channels_last or (self.ratio > 0 and self.ratio % 2):
+            return self.method
+        few, many = replace(self.method.few, paired=8), replace(self.method.many, paired=8)
+        if self.ratio <= 0:
+            many = Walk(8 if y.channels_last else 16, 2, 2, 128, lines=4, paired=4)
+        if y.channels_last and y.shape[2] * y.shape[3] >= 14 * 14:  # Even a few boxes then make enough programs.
+            few = many if self.ratio <= 0 else Walk(8, 2, 4, 96, lines=2, paired=8)
+        return replace(self.method, few=few, many=many)
 
 
 @kernel
@@ -138,6 +152,9 @@ def align_boxes(
     TAP: tl.constexpr = pixel_tap if BY_PIXEL else sample_tap
     ROWS: tl.constexpr = WALK.rows
     COLUMNS: tl.constexpr = WALK.columns // WALK.taps
+    PAIRED: tl.constexpr = WALK.paired
+    # Float16 sums get only a part of `share`: small enough that they cannot overflow, and too large to underflow.
+    early = tl.maximum(share / 2, 1 / 64) if PAIRED > 0 else share
 
     for start in range(0, TILE.part, WALK.bins):
         lane, row, column, is_bin = lanes_of(bins, start, TILE, WALK, WALK.taps)
@@ -164,7 +181,16 @@ def align_boxes(
                     for beside in tl.static_range(COLUMNS):
                         side, weight_x, inside_x = TAP(span_x, tap_x + beside * WALK.taps + lane)
                         values = read(planes, (line, side), inside_y & (inside_x & is_bin & readable), 0, TILE, WALK)
-                        total += values.to(tl.float32) * (weight_x * share * weight_y)
+                        weight = weight_x * early * weight_y
+                        if PAIRED == 0:
+                            total += values.to(tl.float32) * weight
+                        else:
+                            if (below * COLUMNS + beside) % PAIRED == 0:
+                                partial = values * weight.to(tl.float16)
+                            else:
+                                partial = tl.fma(values, weight.to(tl.float16), partial)
+                            if (below * COLUMNS + beside + 1) % PAIRED == 0:
+                                total += partial.to(tl.float32) * (share / early)
                 if SAMPLING.largest:
                     exists = (span_x[0] + tap_x // 2 < across) & (span_y[0] + tap_y // 2 < down)
                     total = tl.where(exists & (total > result), total, result)

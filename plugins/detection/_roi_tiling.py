@@ -69,6 +69,8 @@ class Walk:
     """Whether a program collects all bins in shared memory and writes them together, as partial sectors are slow."""
     whole: bool = False
     """Whether a program also does all the bins of its box for a channels-last output, which is never staged."""
+    paired: int = 0
+    """The taps of float16 maps that are added up in float16, two channels at a time, before they join a float32 sum."""
 
 
 @dataclass(frozen=True)
@@ -281,10 +283,11 @@ def launch_pooling(
         run(pool, grid, tensors, sizes, levels, tile, walk, *arguments, **options)
 
     if maps[0].channels_last:
-        many = replace(method.many, lines=tile_length(cdiv(channels * item, CACHE_LINE), method.many.lines))
+        lines = cdiv(channels * item, CACHE_LINE)
+        few, many = (replace(walk, lines=tile_length(lines, walk.lines)) for walk in (method.few, method.many))
         # The maxima of squares repay their pass if the boxes overlap much, which a large output makes likely.
         overlaps = (y.size >= MANY) & (batch * channels * pixels < y.size) if method.squares else 0
-        launch(maps, 1, method.few, y.size < MANY)
+        launch(maps, 1, few, y.size < MANY)
         launch(maps, 1, many, (y.size >= MANY) & (1 - overlaps))
         if overlaps != 0:
             launch(maps, 2, many, overlaps, [squares_of(run, x, overlaps) for x in maps])

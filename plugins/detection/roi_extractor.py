@@ -36,7 +36,8 @@ class RoiExtractor(PyramidPooling):
 
     A box uses the map `floor(log2(sqrt(area) / finest_scale))`, clamped to those there are. Each bin is the mean, or
     the maximum, of a grid of bilinear samples, and a sample more than a pixel outside the map is 0. A box that is not
-    finite, that has no samples, or whose image does not exist gives zeros.
+    finite, that has no samples, or whose image does not exist gives zeros. Sums are in float32, except that
+    with channels-last float16 maps up to eight weighted pixels are first added in float16.
     """
 
     name = "RoiExtractorPluginDynamic"
@@ -52,7 +53,9 @@ class RoiExtractor(PyramidPooling):
 
     def launch(self, run: Launcher, rois: Buffer, *maps: Buffer) -> None:
         levels, sampling = self.levels(strict=self.keep_inverted), self._sampling()
-        launch_pooling(run, align_boxes, sampling.method, rois, maps, levels, sampling, None)
+        launch_pooling(
+            run, align_boxes, sampling.method_for(maps[0], run.outputs[0]), rois, maps, levels, sampling, None
+        )
 
     def reference(self, rois: np.ndarray, *maps: np.ndarray) -> np.ndarray:
         return aligned_boxes(rois, maps, self.levels(strict=self.keep_inverted), self.out_size, self._sampling())

@@ -76,6 +76,18 @@ def test_roi_align_of_many_boxes(run_on_gpu, dtype, channels, ratio):
     check_roi_align(run_on_gpu, dtype, channels, 900, 7, ratio)
 
 
+@pytest.mark.parametrize(("ratio", "many"), [(2, 2**40), (0, 2**40), (0, 0)])
+def test_roi_align_in_float16_neither_overflows_nor_loses_large_bins(run_plugin, monkeypatch, ratio, many):
+    plugin = plugin_class("RoiExtractorPluginDynamic")(out_size=1, sample_num=ratio, aligned=1)
+    monkeypatch.setitem(plugin.launch.__globals__["launch_pooling"].__globals__, "MANY", many)
+    x, rois = features(1, 8, 9, 12, dtype=float16), np.array([[0, 1.2, 1.4, 1.9, 2.1], [0, 0.3, 0, 12, 8.6]], float32)
+    x[:, 0], x[:, 1] = 65000, 0.001
+    (y,) = run_plugin(in_form(plugin, ChannelsLast([1], [0])), rois, x)
+    expected = ops.roi_align(tensor(x), tensor(rois), 1, 1.0, ratio, True).numpy()
+    np.testing.assert_allclose(y[:, :2].astype(float32), expected[:, :2], rtol=4e-3)
+    np.testing.assert_allclose(y[:, 2:].astype(float32), expected[:, 2:], atol=2e-3)
+
+
 def test_roi_align_of_a_pyramid(run_plugin):
     maps = [features(2, 4, 32 // stride, 40 // stride, seed=stride) for stride in (2, 4)]
     rois = np.array([[1, 3, 3, 12, 13], [1, 0, 0, 38, 30]], float32)
