@@ -80,7 +80,7 @@ class _Job:
 
     def multiply(self, stack: Stack, factors: Buffer | None) -> None:
         """Multiply a stack that has no bags."""
-        tile = choose_tile(stack, self.dtype, pooled=False)
+        tile = self._tile(stack, pooled=False)
         larger = for_large_batches(tile, stack)
         is_large = 0 if larger == tile else self.samples >= 2048 * larger.samples
         self._launch(stack, factors, tile, 1 - is_large)
@@ -95,9 +95,9 @@ class _Job:
         room = MOST_STAGED_BYTES // (len(stack.rows) * stack.width * self.dtype.itemsize)
         are_long = (most > 2 * samples) & ((most >= 16 * samples) | (samples <= 256)) & (samples <= room)
         are_single = 0 if any(row.weights for row in stack.rows) else (most <= samples) & (samples <= most)
-        tile = choose_tile(stack, self.dtype, pooled=True)
+        tile = self._tile(stack, pooled=True)
         self._launch(stack, factors, tile, (1 - are_long) & (1 - are_single))
-        plain = choose_tile(stack, self.dtype, pooled=False)
+        plain = self._tile(stack, pooled=False)
         self._launch(stack, factors, plain, are_single, replace(tile, columns=tile.depth))
         self.stage(stack, factors, minimum(samples, room), are_long, are_few=True)
 
@@ -113,11 +113,19 @@ class _Job:
         if count <= MOST_VECTORS:
             rows = [Row(self.samples, View(staged, at, count, 1, 1)) for at in range(count)]
             stored = Stack(rows, stack.width, staged, {})
-            self._launch(stored, after, choose_tile(stored, self.dtype, pooled=False), when)
+            self._launch(stored, after, self._tile(stored, pooled=False), when)
         else:
             columns = max(tile_length(stack.width, 256 // max(self.dtype.itemsize, 2)), least_depth(self.dtype))
             arguments = self.output, self.dense, staged, after, self.samples, self.products, columns
             run(interact_staged, self.written * cdiv(count, SIDE) ** 2, *arguments, when=when, num_stages=1)
+
+    @property
+    def _has_tensor_cores(self) -> bool:
+        """Before SM 8.0 Triton multiplies without them, which takes far more registers."""
+        return min(self.run.targets) >= 80
+
+    def _tile(self, stack: Stack, pooled: bool) -> Tile:
+        return choose_tile(stack, self.dtype, pooled, self._has_tensor_cores)
 
     def _launch(
         self, stack: Stack, factors: Buffer | None, tile: Tile, when: Dim, bag_tile: Tile | None = None
@@ -132,8 +140,7 @@ class _Job:
             when=when,
             num_warps=1,
             num_stages=1,
-            # Before SM 8.0 Triton multiplies without tensor cores, which takes far more registers.
-            max_registers=register_limit(tile, stack, self.dtype) if min(self.run.targets) >= 80 else None,
+            max_registers=register_limit(tile, stack, self.dtype) if self._has_tensor_cores else None,
         )
 
 

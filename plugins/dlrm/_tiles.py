@@ -66,13 +66,15 @@ def least_depth(dtype: np.dtype) -> int:
     return 32 if dtype == int8 else 16
 
 
-def choose_tile(stack: Stack, dtype: np.dtype, pooled: bool) -> Tile:
+def choose_tile(stack: Stack, dtype: np.dtype, pooled: bool, has_tensor_cores: bool) -> Tile:
     count = len(stack.rows)
     blocks = cdiv(count, BLOCK)
     pitch = tile_length(count, BLOCK) if blocks == 1 else blocks * BLOCK
     half_block = blocks - 1 if blocks > 1 and 0 < count % BLOCK <= BLOCK // 2 else -1
     depth = max(QUAD * stack.vector, least_depth(dtype))
     tile = Tile(max(BLOCK // pitch, 1), pitch, blocks, half_block, QUAD * stack.vector, depth, 128, 1, pooled)
+    if not has_tensor_cores:
+        return replace(tile, columns=depth)
     if pipelined := _pipelined(tile, stack, dtype):
         return pipelined
     while tile.columns > depth and _registers(tile, stack, dtype) > (256 if pooled or dtype == float32 else 168):
