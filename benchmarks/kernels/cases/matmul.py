@@ -7,7 +7,17 @@ from typing import Any
 
 import torch
 
-from ...baselines.layers import FULL, IDENTITY, PROJECTION, convolve, draw_layers, fusion, fusion_shapes, mlp
+from ...baselines.layers import (
+    FULL,
+    IDENTITY,
+    PROJECTION,
+    convolve,
+    convolve_fused,
+    draw_layers,
+    fusion,
+    fusion_shapes,
+    mlp,
+)
 from .. import Between, Case, Data, benchmark, plugin_class
 from ..case import in_channels_last
 
@@ -82,13 +92,6 @@ def bottom_mlp(data: Data, batch: int, widths: tuple[int, ...] = (13, 512, 256, 
     return in_int8(case, lambda x, weights: mlp(*x, weights, scales)) if int8 else case
 
 
-def cudnn_fused(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, skip: torch.Tensor | None) -> torch.Tensor:
-    settings = (1, 1), (weight.shape[-1] // 2,) * 2, (1, 1), 1
-    if skip is None:
-        return torch.cudnn_convolution_relu(x, weight, bias, *settings)
-    return torch.cudnn_convolution_add_relu(x, weight, skip, 1, bias, *settings)
-
-
 def resnet(data: Data, name: str, batch: int, size: tuple[int, int] = (56, 56), int8: bool = False) -> Case:
     channels, shapes = fusion_shapes(name)
     ranges = [127 * SCALE] * (14 if name == FULL else 5)
@@ -107,7 +110,7 @@ def resnet(data: Data, name: str, batch: int, size: tuple[int, int] = (56, 56), 
 
         return peer
 
-    peers = {"cudnn-fused-nhwc": channels_last(cudnn_fused)}
+    peers = {"cudnn-fused-nhwc": channels_last(convolve_fused)}
     if name == PROJECTION:  # With a 3x3 convolution, torch.compile is slower than cuDNN's fused calls at every size.
         peers["compile-nhwc"] = torch.compile(channels_last(convolve), dynamic=False)
     case = replace(case, peers=peers if data.device == "cuda" else {}, compile=None)
