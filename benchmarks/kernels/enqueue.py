@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from onnx2trtplug.lowering import lower_plugin
+from onnx2trtplug.tensors.layouts import memory_order
 
 from .calls import specs
 from .case import Data
@@ -32,7 +33,9 @@ def main() -> None:
                     case = benchmark.make(Data("cpu", 0), **benchmark.arguments(size, 0))
                     lowered = lower_plugin(case.plugin, specs(case, dynamic=True), [90])
                     plan.write_bytes(lowered.plan)
-                    sizes = [str(n) for at in lowered.inputs for n in (*case.inputs[at].shape, *[0] * 8)[:8]]
+                    shapes = {at: case.inputs[at].shape for at in lowered.inputs}
+                    shapes |= {at: memory_order(shapes[at]) for at in lowered.transposed.inputs}
+                    sizes = [str(n) for shape in shapes.values() for n in (*shape, *[0] * 8)[:8]]
                     same, new = subprocess.check_output([program, plan, *sizes], text=True).split()
                     print(f"{name:32} {same:>11} {new:>12}", flush=True)
 

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 import torch
 
-from benchmarks.kernels import Between, Case, benchmark, plugin_class, rows, tuned
+from benchmarks.kernels import Between, Case, benchmark, enqueue, plugin_class, rows, tuned
 from benchmarks.kernels.rows import Row
 
 
@@ -52,3 +52,13 @@ def test_a_row_can_be_compiled_ahead_of_its_timing(from_ptx):
         "clip", next(iter(rows.benchmarks_in("clip"))), "small", 0, ("static",), False, False, False, from_ptx
     )
     assert rows.run(rows.prepare, row)["failures"] == {}
+
+
+def test_the_host_time_of_a_channels_last_plugin_can_be_measured(monkeypatch, capsys):
+    name = "carafe_channels_last"
+    chosen = {name: rows.benchmarks_in("detection")[name]}
+    monkeypatch.setattr(enqueue, "benchmarks_in", lambda topic: chosen)
+    monkeypatch.setattr("sys.argv", ["enqueue", "detection"])
+    enqueue.main()
+    printed, *nanoseconds = capsys.readouterr().out.splitlines()[-1].split()
+    assert printed == name and [each.isdigit() for each in nanoseconds] == [True, True]
