@@ -71,9 +71,10 @@ class ResizeAntialiased(Plugin):
         if changes.keys() == {x.rank - 2, x.rank - 1} and x.dtype != float32 and min(run.targets) >= 80:
             remaining = 1 - launch_banded(run, x, self._filter(), [scale for _, scale in changes.values()])
         if remaining != 0 and y.size != 0:
-            self._launch_by_axis(run, x, changes, remaining)
+            with run.only_when(remaining):
+                self._launch_by_axis(run, x, changes)
 
-    def _launch_by_axis(self, run: Launcher, x: Buffer, changes: dict[int, tuple[Any, Any]], when: Dim) -> None:
+    def _launch_by_axis(self, run: Launcher, x: Buffer, changes: dict[int, tuple[Any, Any]]) -> None:
         (y,), shape = run.outputs, list(x.shape)
         # Filtering is quickest across rows. So the last axis but one is written transposed, and the last turns it back.
         turned = {x.rank - 2, x.rank - 1} <= changes.keys()
@@ -84,8 +85,8 @@ class ResizeAntialiased(Plugin):
                 outer, inner = product(shape[:-2]), shape[-2]
             target = y if axis == max(changes) else run.workspace(x.dtype, *shape)
             counts = (length, resized, self._filter().taps(scale))
-            arguments = (x, target, self._tables(run, counts, scale, when), counts)
-            self._launch_filter(run, arguments, outer, inner, turned and axis >= x.rank - 2, when)
+            arguments = (x, target, self._tables(run, counts, scale), counts)
+            self._launch_filter(run, arguments, outer, inner, turned and axis >= x.rank - 2)
             x = target
 
     def reference(self, x: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
@@ -117,7 +118,7 @@ class ResizeAntialiased(Plugin):
             changes = {axis: (int(shape[axis] * ratio + Fraction(1, 2)), ratio.as_integer_ratio()) for axis in axes}
         return {axis: change for axis, change in sorted(changes.items()) if change[1][0] != change[1][1]}
 
-    def _tables(self, run: Launcher, counts: tuple[Any, ...], scale: tuple[Any, Any], when: Dim) -> tuple[Buffer, ...]:
+    def _tables(self, run: Launcher, counts: tuple[Any, ...], scale: tuple[Any, Any]) -> tuple[Buffer, ...]:
         length, resized, taps = counts
         if is_static(length, resized):
             return tuple(map(run.constant, self._filter().tables(length, resized, scale)))
@@ -125,11 +126,11 @@ class ResizeAntialiased(Plugin):
         weights = resized * taps if is_static(taps) else 4 * length + 5 * resized
         tables = run.workspace(int32, resized), run.workspace(float32, weights)
         sizes = [run.variable(count) for count in counts]
-        run(make_tables, cdiv(resized, 4), tables, sizes, scale, self._filter(), 4, when=when)
+        run(make_tables, cdiv(resized, 4), tables, sizes, scale, self._filter(), 4)
         return tables
 
     def _launch_filter(
-        self, run: Launcher, arguments: tuple[Any, ...], outer: Dim, inner: Dim, transpose: bool, when: Dim
+        self, run: Launcher, arguments: tuple[Any, ...], outer: Dim, inner: Dim, transpose: bool
     ) -> None:
         resized, itemsize = arguments[3][1], arguments[0].dtype.itemsize
         # The compiler loads whole vectors only where it can see that the rows are aligned.
@@ -145,7 +146,7 @@ class ResizeAntialiased(Plugin):
             rows = max(rows, 128 // columns)
             grid = outer * cdiv(resized, rows) * cdiv(inner, columns)
             tile = (rows, columns, together)
-            run(filter_axis, grid, *arguments, width, transpose, tile, when=when * fits, max_registers=80)
+            run(filter_axis, grid, *arguments, width, transpose, tile, when=fits, max_registers=80)
 
 
 def _scaled(length: Dim, scale: float) -> tuple[Dim, tuple[int, int]]:
