@@ -54,9 +54,8 @@ def main() -> int:
     else:
         report["gpu"] = torch.cuda.get_device_name()
         print("Times are in microseconds.")
-        results = compile_and_time(
-            selected, options.jobs, *(partial(rows.run, each) for each in (rows.prepare, rows.time))
-        )
+        prepare, time = partial(rows.run, rows.prepare), partial(rows.run, rows.time)
+        results = compile_and_time(selected, options.jobs, prepare, time)
 
     done = report["networks"] = []
     for result in results:

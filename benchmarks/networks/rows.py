@@ -83,17 +83,21 @@ def prepare(row: Row) -> dict[str, Any]:
 
 
 def time(row: Row) -> dict[str, Any]:
-    network, forms = _prepared.pop(row, None) or (row.network("cuda"), [])
-    forms = forms or _checked_forms(network, network.compile)
+    """Return the time of each form. For ours, "rest" is the time that remains when the plugins launch nothing."""
+    if row in _prepared:
+        network, forms = _prepared.pop(row)
+    else:
+        network = row.network("cuda")
+        forms = _checked_forms(network, network.compile)
     times = _best_times(network, forms)
     with Opaque.skipping():
-        skipping = _best_times(network, [form for form in forms if form.options])
+        rests = _best_times(network, [form for form in forms if form.options])
     peers = {form.label: times[form] for form in forms if form.peer}
     ours = {
         options: {
             "plugins": sum(operator.rule in rules for operator in network.operators()),
-            "time": min((times[form] for form in skipping if form.options == options), default=min(peers.values())),
-            "rest": min((skipping[form] for form in skipping if form.options == options), default=None),
+            "time": min((times[form] for form in forms if form.options == options), default=min(peers.values())),
+            "rest": min((rests[form] for form in forms if form.options == options), default=None),
         }
         for options, rules in network.replaced.items()
     }
@@ -102,7 +106,7 @@ def time(row: Row) -> dict[str, Any]:
 
 
 def _checked_forms(network: Network, compiled: bool) -> list[Form]:
-    """Return every form, once it has come as near to the float32 network as twice the first peer's distance."""
+    """Return every form. Raise if one's error against the float32 network is over twice that of the first peer."""
     forms = [Form(model, peer=name) for name, model in network.peers().items()]
     forms += [Form(network.with_plugins(options), options) for options, rules in network.replaced.items() if rules]
     if compiled:
