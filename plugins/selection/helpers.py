@@ -8,6 +8,7 @@ from onnx2trtplug.sdk.graph import Tensor, has_data_dependent_size, numbers, siz
 _FEW = 8
 _LARGEST_SHAPE_TENSOR = 64
 _LOOPS = ("GRU", "LSTM", "Loop", "RNN", "Scan")
+_SLICING = ("Slice", "Split", "TopK")
 
 
 @helper
@@ -32,6 +33,25 @@ def is_selected_along(x: Tensor, axis: int) -> bool:
         return [each for each in _inputs(tensor) if any(names & symbols(size) for size in each.shape or ())]
 
     return any(tensor.producer and has_data_dependent_size(tensor.producer) for tensor in _reach(x, sources))
+
+
+@helper
+def has_computed_size(x: Tensor) -> bool:
+    """Return whether a size of `x` follows from a value that the model computes, as in `arange(lengths.max())`.
+
+    The size of a slice does not count, since it cannot exceed that of the whole.
+    """
+    given = {name for tensor in x.graph.inputs for size in tensor.shape or () for name in symbols(size)}
+
+    def sources(tensor: Tensor) -> list[Tensor]:
+        node = tensor.producer
+        is_known = tensor.shape is not None and all(symbols(size) <= given for size in tensor.shape)
+        if node is None or has_data_dependent_size(node) or (is_known and not tensor.from_shapes):
+            return []
+        return [each for each in node.inputs if each and not each.constant]
+
+    nodes = (tensor.producer for tensor in _reach(x, sources) if tensor.producer and sources(tensor))
+    return any(not size.from_shapes for node in nodes if node.op not in _SLICING for size in size_inputs(node))
 
 
 @helper

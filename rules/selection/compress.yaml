@@ -11,7 +11,7 @@ replace:
   data: Reshape(x, [-1]) if axis is None and rank(x) != 1 else x
   # A condition may be longer than the axis, and the rest of it is then ignored.
   within: condition if size(condition) == length else Slice(condition, [0], Gather(Shape(data), [along]))
-  y: Gather(data, Squeeze(NonZeroPlugin(within), [0]), axis=along)
+  y: Gather(data, Squeeze(NonZero(within), [0]), axis=along)
 examples:
   match:
     - |

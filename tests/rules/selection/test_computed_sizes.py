@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import onnx2trtplug
+from onnx2trtplug.errors import Unsupported
 from onnx2trtplug.graph.data_sizes import count_host_waits
 from tests.support.conversions import write_model
 from tests.support.detection import features
@@ -79,6 +80,39 @@ def choose_the_best(scores):
 def test_it_becomes_an_engine_whose_waits_are_counted(tmp_path, function, arrays, waits):
     rewrite_function(function, arrays, tmp_path)
     assert waits_in_engine(tmp_path) == waits
+
+
+def valid_frames(x, lengths):
+    return x[:, : lengths.max()][torch.arange(lengths.max()) < lengths[:, None]]
+
+
+def positive_rows_after_repeating(x, lengths):
+    rows = x.repeat(lengths.max(), 1)
+    return rows[rows[:, 0] > 0]
+
+
+def count_frames(x, lengths):
+    is_valid = torch.arange(lengths.max()) < lengths[:, None]
+    _, inverse, counts = is_valid.long().flatten().unique(return_inverse=True, return_counts=True)
+    return x[:, :1] * counts[inverse]
+
+
+@pytest.mark.parametrize("lengths", [[3, 0, 5], [0, 0, 0]])
+@pytest.mark.parametrize("function", [valid_frames, positive_rows_after_repeating, count_frames])
+def test_choosing_from_a_tensor_of_computed_size(tmp_path, function, lengths):
+    axes, others = {0: {0: "batch"}, 1: {0: "batch"}}, [features(3, 6), np.array(lengths)]
+    result = rewrite_function(function, [features(2, 6), np.array([6, 4])], tmp_path, others, dynamic=axes)
+    assert "BoundedSizePlugin" in [node.op for node in result.plugin_nodes]
+    if any(lengths):
+        assert waits_in_engine(tmp_path) == 3
+
+
+def test_a_tensor_past_its_bound_is_not_cut_short(tmp_path):
+    rewrite_function(valid_frames, [features(2, 6), np.array([6, 4])], tmp_path)
+    result = rewritten(tmp_path / "model.onnx", parameters={"bounded-size.most_elements": 10})
+    assert result.run(features(2, 6), np.array([5, 4]))[0].shape == (9,)
+    with pytest.raises(Unsupported, match="Reshape"):
+        result.run(features(2, 6), np.array([6, 4]))
 
 
 def test_lengths_stay_a_shape_if_their_values_have_a_range(tmp_path):
