@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from ..graph import Model, Node, Tensor
+from ..tensors.dtypes import is_float
 from ..tensors.sizes import Size
 from .requests import Range, dynamic_dimensions, fed_inputs
 
@@ -39,7 +40,7 @@ AUDIO = Kind(Range(400, 80_000, 480_000), 81_920, 2560)
 AUDIO_BATCH = BATCH._replace(range=Range(1, 1, 8))
 
 _AUDIO_NAME = re.compile(r"audio|waveform|(?<![a-z])(wavs?|pcm)(?![a-z])")
-_ITEMS_NAME = re.compile(r"(?<![a-z])(nodes?|points?|vertices|atoms?|boxes)(?![a-z])")
+_ITEMS_NAME = re.compile(r"(?<![a-z])(nodes?|points?|vertices|atoms?|boxes|anchors|priors|proposals|rois)(?![a-z])")
 _EDGES_NAME = re.compile(r"(?<![a-z])edges?(?![a-z])")
 _LENGTH_NAME = re.compile(r"seq|length|^time(_?steps)?$")
 _LEAST_AUDIO_STRIDE = 64
@@ -62,7 +63,7 @@ def guess_kinds(model: Model) -> dict[str, Kind]:
         if isinstance(samples := tensor.shape[-1], Size) and _is_waveform(tensor):
             kinds = {name: AUDIO_BATCH if kind is BATCH else kind for name, kind in kinds.items()}
             kinds[str(samples)] = AUDIO
-    return kinds | _graph_dimensions(model, inputs)
+    return kinds | _graph_dimensions(model, inputs) | _box_dimensions(model, inputs)
 
 
 def _graph_dimensions(model: Model, inputs: list[Tensor]) -> dict[str, Kind]:
@@ -73,6 +74,14 @@ def _graph_dimensions(model: Model, inputs: list[Tensor]) -> dict[str, Kind]:
         return {}
     rows = {shape[0] for _, shape in shapes if "batch" not in str(shape[0]).lower()}
     return {str(size): EDGES if size in edges else ITEMS for size in rows | edges if isinstance(size, Size)}
+
+
+def _box_dimensions(model: Model, inputs: list[Tensor]) -> dict[str, Kind]:
+    """A model that suppresses boxes which it is given takes them as floats of shape [boxes, 4] or [batch, boxes, 4]."""
+    shapes = [t.shape for t in inputs if t.shape and len(t.shape) in (2, 3) and t.shape[-1] == 4 and is_float(t.dtype)]
+    if not shapes or not any(node.op == "NonMaxSuppression" for node in model.nodes()):
+        return {}
+    return {str(shape[-2]): ITEMS for shape in shapes if isinstance(shape[-2], Size)}
 
 
 def _by_name_and_place(name: str, tensor: Tensor, axis: int) -> Kind:
@@ -132,7 +141,7 @@ def _is_cache(tensor: Tensor, axis: int) -> bool:
 
 
 def _is_waveform(tensor: Tensor) -> bool:
-    """Audio is a channel of floats that is named so, or that goes into an STFT or convolutions of large stride."""
+    """Audio is a channel of floats that is named so, that is transformed in frames, or that is strided heavily."""
     shape = tensor.shape or ()
     if tensor.dtype is None or tensor.dtype.kind not in "fV" or len(shape) > 3:
         return False
@@ -141,14 +150,20 @@ def _is_waveform(tensor: Tensor) -> bool:
     if _AUDIO_NAME.search(f"{tensor.name} {shape[-1]}".lower()) and not re.search("feat|embed|mask", tensor.name):
         return True
     readers = _nodes_after(tensor)
-    first = next((node for node in readers if node.op in ("Conv", "STFT", "MatMul", "Gemm")), None)
+    first = next((node for node in readers if node.op in ("Conv", "DFT", "STFT", "MatMul", "Gemm")), None)
     if first is None or first.op != "Conv":
-        return first is not None and first.op == "STFT"
+        return first is not None and (first.op == "STFT" or (first.op == "DFT" and _is_cut_into_frames(tensor)))
     weights = first.inputs[1] and first.inputs[1].shape
     if weights and weights[1] not in (1, 2):
         return False
     strides = [node.attributes.get("strides", ()) for node in readers if node.op in ("Conv", "MaxPool", "AveragePool")]
     return math.prod(stride[0] for stride in strides if len(stride) == 1) >= _LEAST_AUDIO_STRIDE
+
+
+def _is_cut_into_frames(tensor: Tensor) -> bool:
+    """PyTorch exports `x.unfold(-1, ...)` as a Gather along the last axis."""
+    last_axis = (-1, len(tensor.shape or ()) - 1)
+    return any(node.op == "Gather" and node.attributes.get("axis", 0) in last_axis for node in tensor.readers)
 
 
 def _nodes_after(tensor: Tensor) -> list[Node]:

@@ -65,7 +65,17 @@ def _broadcast(call: Call, *shapes: Any) -> Checks:
 
 
 def _expand(call: Call, data: Any, _: Any) -> Checks:
+    yield from _not_negative(call.setting("shape"))
     yield from _broadcast(call, data, call.setting("shape"))
+
+
+def _constant_of_shape(call: Call, _: Any) -> Checks:
+    yield from _not_negative(call.setting("input"))
+
+
+def _not_negative(sizes: Any) -> Checks:
+    for axis, size in enumerate(sizes):
+        yield Violation(f"gives axis {axis} the size {size}", -size) if size < 0 else None
 
 
 def _matmul(call: Call, left: Any, right: Any, *_: Any) -> Checks:
@@ -243,6 +253,7 @@ _CHECKS: dict[str, Callable[..., Checks]] = {
     "ScatterND": _scatter_nd,
     "Attention": _attention,
     "Concat": _concat,
+    "ConstantOfShape": _constant_of_shape,
     "Einsum": _einsum,
     "Expand": _expand,
     "Gemm": _gemm,

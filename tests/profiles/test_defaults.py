@@ -116,6 +116,12 @@ def test_audio_lasts_seconds():
     assert ranges_that_run(model("float[b, n] x, float[2, 1, 500] w", body)) == {"b": "1:1:8", "n": "500:80000:480000"}
 
 
+def test_a_signal_that_is_transformed_in_frames_is_audio():
+    text = """g (float[b, n] x) => (float[] y) <int64[2, 2, 1] frames = {0, 1, 2, 3}> {
+        cut = Gather <axis = -1> (x, frames)  y = DFT <axis = 2> (cut) }"""
+    assert ranges_that_run(text) == {"b": "1:1:8", "n": "400:80000:480000"}
+
+
 def test_a_short_signal_is_not_taken_for_audio():
     text = model("float[b, 1, n] x, float[2, 1, 5] w", "y = Conv<strides = [2]>(x, w)")
     assert ranges_that_run(text) == {"b": "1:8:32", "n": "5:128:512"}
@@ -225,3 +231,9 @@ def test_a_graph_network_gets_room_for_real_graphs(nodes, edges):
         ends = Gather(pairs, first)  sent = Gather(x, ends)
         y = ScatterElements <reduction = "add"> (x, ends, sent) }}"""
     assert ranges_that_run(text) == {nodes: "1:1024:16384", edges: "1:8192:131072"}
+
+
+def test_given_boxes_are_many_whatever_their_axis_is_called():
+    body = "kept = NonMaxSuppression(boxes, scores)  y = Cast <to = 1> (kept)"
+    text = model("float[a, b, 4] boxes, float[a, 1, b] scores", body)
+    assert ranges_that_run(text) == {"a": "1:8:32", "b": "1:1024:16384"}

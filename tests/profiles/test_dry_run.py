@@ -24,6 +24,8 @@ MODELS = {
     "reshape": ("float[a, b] x", "y = Reshape(x, rows_of_3)"),
     "reshape like": ("float[a, 2] x, float[b] w", "s = Shape(w) y = Reshape(x, s)"),
     "expand": ("float[a] x, float[b] w", "s = Shape(w) y = Expand(x, s)"),
+    "shorter fill": ("float[a] x, float[b] w", "s = Shape(x) n = Sub(s, three) y = ConstantOfShape(n)"),
+    "shorter expand": ("float[a] x, float[b] w", "s = Shape(x) n = Sub(s, three) y = Expand(half, n)"),
     "window": ("float[1, b, a] x, float[1, 2, 3] w", "y = Conv<dilations = [2], pads = [1, 0]>(x, w)"),
     "table": ("float[a] x, float[b, 2] w", f"{COUNT} y = Gather(w, r)"),
     "tuples": ("float[a] x, float[b, 2] w", f"{COUNT} u = Unsqueeze(r, one) y = GatherND(w, u)"),
