@@ -13,6 +13,7 @@ __all__ = [
     "Graph",
     "Node",
     "Tensor",
+    "fill_of",
     "first_input",
     "has_data_dependent_size",
     "is_filled_to_a_computed_size",
@@ -65,6 +66,13 @@ def is_filled_to_a_computed_size(tensor: Any) -> bool:
     from ..graph import data_sizes
 
     return data_sizes.is_filled_to_a_computed_size(tensor)
+
+
+def fill_of(tensor: Any) -> float | None:
+    """If a ConstantOfShape, or an Expand of one constant number, makes `tensor`, return the number that fills it."""
+    from ..graph import operators
+
+    return operators.fill_of(tensor)
 
 
 def numbers(value: Any) -> Any:

@@ -1,20 +1,13 @@
 """Helpers for the scatter rules."""
 
-from typing import Any
-
 from onnx2trtplug.sdk import helper
-from onnx2trtplug.sdk.graph import Tensor, is_filled_to_a_computed_size
+from onnx2trtplug.sdk.graph import Tensor, fill_of, is_filled_to_a_computed_size
 
 
 @helper
-def is_all_zeros(tensor: Any) -> bool:
+def is_all_zeros(tensor: Tensor) -> bool:
     """Return whether `tensor` is known to hold only zeros, whatever its shape."""
-    node = tensor.producer
-    if node is not None and not node.domain and node.op == "ConstantOfShape":
-        return "value" not in node.attributes or not node.attributes["value"].any()
-    if node is not None and not node.domain and node.op == "Expand":
-        tensor = node.inputs[0]
-    return bool(tensor.constant and not tensor.value.any())
+    return not tensor.value.any() if tensor.constant else fill_of(tensor) == 0
 
 
 @helper
