@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..control_flow.tensor_split import repair_splits
 from ..definitions import Definitions, load_definitions
 from ..editing.comparing import compare_models
 from ..errors import CheckError, InputError, Unsupported
-from ..graph import Model
+from ..graph import Model, Tensor
 from ..graph.evaluate import RunFailed, RunPlugin, run_reference
 from ..graph.operators import is_random
 from ..host import gpu_architecture
@@ -32,7 +32,6 @@ from ..samples.caches import with_cache_lengths
 from ..samples.files import Samples
 from ..samples.generated import made_up_inputs
 from ..samples.sizes import usual_sizes
-from ..tensors.comparison import Comparison
 from ..tensors.dtypes import is_float
 from .draws import fix_draws
 from .engines import engine_backend, run_engine, time_without_rules
@@ -204,9 +203,10 @@ class _Verifier:
         """Compare on the values that the match meets in the original model, or on random ones if those are unknown."""
         rule, node = match.variant.rule.name, match.anchor.label
         try:
-            trial = Trial(match, run_plugin)
+            trial, feeds = Trial(match, run_plugin), {}
             if all(t.graph.owner is None and t.name in self.expected for t in trial.feeds):
-                results = trial.on({tensor: self.expected[tensor.name] for tensor in trial.feeds}, strict=True)
+                feeds = {tensor: self.expected[tensor.name] for tensor in trial.feeds}
+                results = trial.on(feeds, strict=True)
             else:
                 results = trial.on_samples()
         except Unsupported as error:
@@ -214,7 +214,9 @@ class _Verifier:
             return
         level.replacements += 1
         for tensor, result in results:
-            _record(level, result, Difference(tensor.name, "", rule, node))
+            level.largest_error = max(level.largest_error, result.error)
+            if result.difference:
+                level.differences.append(Difference(tensor.name, result.difference + _about_nan(feeds), rule, node))
 
     def _compare_outputs(self, level: Level, outputs: Arrays, run_plugin: RunPlugin | None) -> None:
         if why := self.why_not_whole or (run_plugin is None and self.why_not_engine):
@@ -253,7 +255,7 @@ def _feed_names(match: Match) -> list[str]:
         return []
 
 
-def _record(level: Level, result: Comparison, difference: Difference) -> None:
-    level.largest_error = max(level.largest_error, result.error)
-    if result.difference:
-        level.differences.append(replace(difference, detail=result.difference))
+def _about_nan(feeds: Mapping[Tensor, np.ndarray]) -> str:
+    """ONNX does not say what some operators, such as GridSample, make of NaN."""
+    names = [tensor.name for tensor, values in feeds.items() if is_float(tensor.dtype) and np.isnan(values).any()]
+    return f'. The original model already has NaN in the input "{names[0]}" of these nodes' if names else ""

@@ -77,6 +77,15 @@ def test_given_inputs_are_the_ones_compared(tmp_path):
         assert (result.inputs, bool(result.first_difference)) == ({"x": [3, 4]}, differs)
 
 
+@pytest.mark.parametrize("first", [1, -1])
+def test_a_difference_mentions_nan_that_the_replacement_was_given(tmp_path, first):
+    model = save(tmp_path / "m.onnx", "root = Sqrt(x) y = Clip(root, zero, nine)")
+    (tmp_path / "rule.yaml").write_text(WRONG_TOP)
+    np.savez(tmp_path / "in.npz", x=np.float32([[first, 49, 49, 49]]))
+    result = onnx2trtplug.verify(model, tmp_path / "in.npz", rules=tmp_path / "rule.yaml")
+    assert ('NaN in the input "root"' in result.first_difference.detail) == (first < 0)
+
+
 def test_a_model_that_cannot_run_is_still_compared_by_replacement(tmp_path):
     model = save(tmp_path / "m.onnx", "t = Clip(x, zero, six) y = my.Unknown(t)")
     reference = level(onnx2trtplug.verify(model), "reference")
