@@ -48,7 +48,8 @@ def has_computed_size(x: Tensor) -> bool:
         is_known = tensor.shape is not None and all(symbols(size) <= given for size in tensor.shape)
         if node is None or has_data_dependent_size(node) or (is_known and not tensor.from_shapes):
             return []
-        return [each for each in node.inputs if each and not each.constant]
+        deciding = node.inputs[:1] if node.op in _SLICING else node.inputs
+        return [each for each in deciding if each and not each.constant]
 
     nodes = (tensor.producer for tensor in _reach(x, sources) if tensor.producer and sources(tensor))
     return any(not size.from_shapes for node in nodes if node.op not in _SLICING for size in size_inputs(node))

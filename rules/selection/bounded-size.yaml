@@ -54,6 +54,8 @@ examples:
     - |
       sliced (bool[T] mask, int64[B] lengths) => (int64[1, ?] y) <int64[1] zero = {0}> {
         longest = ReduceMax(lengths)
-        valid = Slice(mask, zero, longest)
+        frames = ConstantOfShape(longest)
+        length = Shape(frames)
+        valid = Slice(mask, zero, length)
         y = NonZero(valid)
       }
