@@ -16,6 +16,7 @@ from ..plugin_api.registry import plugin_code
 from ..tensors.dtypes import NARROW_FLOATS, bfloat16
 from . import schemas, weights
 from .bodies import body_runs, outputs_of
+from .empty_inputs import empty_results, may_be_empty
 from .input_repairs import repair_inputs
 from .model import PLUGIN_DOMAIN, Model, Node, Tensor
 from .quantized import avoid_saturation
@@ -100,6 +101,12 @@ def run_onnxruntime(
 ) -> list[Any]:
     """Run standard nodes in one session. `rounded` is as for `evaluate`."""
     import onnxruntime
+
+    if any(may_be_empty(node, feeds) for node in nodes):
+        if len(nodes) > 1:
+            return _run_in_halves(model, nodes, feeds, outputs, rounded)
+        computed = empty_results(nodes[0], feeds)
+        return [computed[tensor] for tensor in outputs]
 
     exporter = Exporter()
     proto = exporter.header(model)
@@ -219,7 +226,7 @@ def _shares_its_angles(node: Node) -> bool:
 def _run_in_halves(
     model: Model, nodes: Sequence[Node], feeds: Values, outputs: Sequence[Tensor], rounded: bool
 ) -> list[Any]:
-    """Narrow down the nodes that ONNX Runtime has no kernel for, since ONNX's own implementation is slow."""
+    """Narrow down the nodes that ONNX Runtime cannot be given, since ONNX's own implementation is slow."""
     first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
     needed = {*outputs, *(tensor for node in second for tensor in node.needs())}
     passed = [tensor for node in first for tensor in node.outputs if tensor and tensor in needed]
