@@ -23,7 +23,8 @@ def page() -> str:
     rules = list(read_rules([], registry).values())
     lines = [INTRODUCTION, "## Rules", "", "| Rule | Finds | Plugin | By default |", "| --- | --- | --- | --- |"]
     for rule in sorted(rules, key=lambda rule: bool(rule.file.off_by_default)):
-        default = f"off: {rule.file.off_by_default}" if rule.file.off_by_default else "on"
+        usual = "only if the builder fails without it" if rule.file.last_resort else "on"
+        default = f"off: {rule.file.off_by_default}" if rule.file.off_by_default else usual
         plugins = ", ".join(f"[{name}](#{name.lower()})" for name in rule.plugins)
         link = f"[`{rule.name}`](../rules/{rule.place.path.relative_to(BUILTIN_RULES)})"
         lines.append(_row(link, rule.file.summary, plugins, default))

@@ -20,10 +20,10 @@ from .precision.applying import apply_precision, keep_original
 from .profiles.requests import Requests, apply_shape_options
 from .quantization.applying import apply_cache, bind_cache
 from .report import Report
-from .rewriting import rewrite_graph
+from .rewriting import Rewrite, rewrite_graph
 from .rewriting.expectations import record_matches
 from .rewriting.finding import Match
-from .rewriting.retrying import retry_after_precision
+from .rewriting.retrying import retry_after_failure, retry_after_precision
 from .system.destinations import engine_data_name, weights_name
 from .system.outputs import Outputs
 
@@ -51,11 +51,25 @@ def convert(
     from .definitions.advice import Adviser
 
     definitions = load_definitions(options, tensorrt)
-    model, shapes, lowering = _compile(path, definitions, tensorrt.backend, engine_data_name(engine), observer)
-    if options.save_onnx:
-        graph.save(model, outputs.stage(options.save_onnx), weights_name=weights_name(options.save_onnx))
+    model, shapes, rewritten, lowering = _compile(
+        path, definitions, tensorrt.backend, engine_data_name(engine), observer
+    )
+
+    def save_onnx() -> None:
+        if options.save_onnx:
+            graph.save(model, outputs.stage(options.save_onnx), weights_name=weights_name(options.save_onnx))
+
+    def last_resort() -> bool:
+        added_by_lowering = model.node_count() - (observer.report.nodes_after or 0)
+        if has_changed := retry_after_failure(model, definitions.rules, rewritten, options.verify):
+            observer.report.nodes_after = model.node_count() - added_by_lowering
+            record_matches(observer.report, rewritten, options.expected_matches())
+            save_onnx()
+        return has_changed
+
+    save_onnx()
     adviser = Adviser(path, definitions, shapes, tensorrt.backend.name)
-    build = Build(tensorrt, options, outputs, engine, adviser.advise)
+    build = Build(tensorrt, options, outputs, engine, adviser.advise, last_resort)
     build.run(model, lowering, shapes, definitions.registry, observer.report)
 
 
@@ -63,35 +77,35 @@ def bundle(path: Path, folder: Bundle, options: Options, targets: Sequence[int],
     from .bundling.layout import DATA
 
     definitions = load_definitions(options, backend=FULL)
-    model, shapes, lowering = _compile(path, definitions, Backend(FULL, tuple(targets)), DATA, observer)
+    model, shapes, _, lowering = _compile(path, definitions, Backend(FULL, tuple(targets)), DATA, observer)
     folder.write(model, lowering, shapes, definitions.registry, observer.report)
 
 
 def rewrite(path: Path, output: Path, options: Options, outputs: Outputs, observer: Observer) -> None:
-    model, _ = _transform(path, options, load_definitions(options), observer)
+    model, _, _ = _transform(path, options, load_definitions(options), observer)
     graph.save(model, outputs.stage(output), weights_name=weights_name(output))
 
 
 def _compile(
     path: Path, definitions: Definitions, backend: Backend, data_name: str, observer: Observer
-) -> tuple[graph.Model, list[Requests], Lowering]:
+) -> tuple[graph.Model, list[Requests], Rewrite, Lowering]:
     """Run every stage that comes before TensorRT."""
     from .building.misreadings import spell_for_parser
     from .lowering import choose_layouts, lower
 
     options = definitions.options
-    model, shapes = _transform(path, options, definitions, observer, needs_ranges=True)
+    model, shapes, rewritten = _transform(path, options, definitions, observer, needs_ranges=True)
     choose_layouts(model, as_formats=backend.name == FULL)
     observer.report.kernels = check_kernels(model, shapes, backend.targets, enabled=options.verify)
     raise_first_failure(observer.report.kernels)
     lowering = lower(model, backend.targets, _log_compiles, data_name=data_name, as_formats=backend.name == FULL)
     spell_for_parser(model, definitions.registry)
-    return model, shapes, lowering
+    return model, shapes, rewritten, lowering
 
 
 def _transform(
     path: Path, options: Options, definitions: Definitions, observer: Observer, *, needs_ranges: bool = False
-) -> tuple[graph.Model, list[Requests]]:
+) -> tuple[graph.Model, list[Requests], Rewrite]:
     """Run every stage that comes before lowering."""
     report = observer.report
     _log.info("Reading %s", path)
@@ -129,7 +143,7 @@ def _transform(
         record_matches(report, rewritten, options.expected_matches())
     apply_cache(model, options, binding, report)
     report.nodes_after = model.node_count()
-    return model, shapes
+    return model, shapes, rewritten
 
 
 def _log_compiles(done: int, total: int) -> None:

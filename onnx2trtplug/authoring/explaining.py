@@ -104,7 +104,8 @@ def _worth_explaining(path: Path, rules: list[Rule]) -> list[Rule]:
     return [
         rule
         for rule in rules
-        if (rule.is_on_by_default and not rule.file.fallback) or rule.may_apply(present, fallback=True)
+        if (rule.is_on_by_default and not rule.file.fallback)
+        or (rule.may_apply(present, fallback=True) and not rule.file.last_resort)
     ]
 
 

@@ -88,7 +88,7 @@ class Diagnosis:
     def of_building(self) -> Error:
         errors = self._tensorrt.errors
         lines = [f"{self._tensorrt.title} could not build the engine:", *dict.fromkeys(map(plain, errors))]
-        if self._profiles and any(map(_ABOUT_SHAPES.search, errors)):
+        if self._profiles and is_about_shapes(errors):
             given = "; ".join(map(ranges_text, self._profiles))
             lines += [f"It was given the ranges {given}.", range_advice(self._model, self._profiles)]
             return InputError("\n  ".join(lines))
@@ -155,6 +155,10 @@ class Diagnosis:
         if backend == FULL and op == "GridSample" and len(node.output.shape or ()) == 5:
             return [f"TensorRT-RTX has this operator in five dimensions: use --backend {RTX} if it serves the GPU."]
         return []
+
+
+def is_about_shapes(errors: Sequence[str]) -> bool:
+    return any(map(_ABOUT_SHAPES.search, errors))
 
 
 def plain(message: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .. import report
@@ -21,7 +21,7 @@ from ..profiles.requests import Ranges, Requests, refuse_unusable_inputs
 from ..system.outputs import Outputs, scratch_folder
 from ..system.paths import RUNTIME_LIBRARY, is_python, runtime_library
 from .backends import FULL, PORTABLE_TARGETS, RTX
-from .diagnosis import Advice, Diagnosis, plain
+from .diagnosis import Advice, Diagnosis, is_about_shapes, plain
 from .lengths import take_lengths_as_data
 from .messages import BuildRequest, Built, Parsed, Port
 from .misreadings import creator_of, is_mistaken_for_built_in, refuse_undeclared_attributes
@@ -38,8 +38,17 @@ _INCONSISTENT = "not self-consistent"
 
 
 class Build:
-    def __init__(self, tensorrt: TensorRT, options: Options, outputs: Outputs, engine: Path, advise: Advice) -> None:
-        self._advise = advise
+    def __init__(
+        self,
+        tensorrt: TensorRT,
+        options: Options,
+        outputs: Outputs,
+        engine: Path,
+        advise: Advice,
+        last_resort: Callable[[], bool],
+    ) -> None:
+        """`last_resort` is called if the builder fails. It returns whether it has changed the model for another try."""
+        self._advise, self._last_resort = advise, last_resort
         self._tensorrt, self._options, self._outputs, self._engine = tensorrt, options, outputs, engine
 
     def run(
@@ -203,6 +212,8 @@ class Build:
 
         built = with_best_bounds(has_changed=False)
         if not built.succeeded and hide_shared_sizes(model, self._tensorrt.errors):
+            built = with_best_bounds(has_changed=True)
+        if not built.succeeded and not is_about_shapes(self._tensorrt.errors) and self._last_resort():
             built = with_best_bounds(has_changed=True)
         if not built.succeeded:
             raise Diagnosis(self._tensorrt, model, profiles, request, scratch, self._advise).of_building()

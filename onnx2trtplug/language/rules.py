@@ -132,6 +132,8 @@ class Rule:
         """For a rule that stands for one of Polygraphy's patterns."""
         self.precision = "fp32"
         """What the model will be cast to after the rule has run."""
+        self.is_after_failure = False
+        """Whether the builder has failed on the model, which is when a rule of last resort runs."""
         self._read = cache(read)
         self._registry = registry
         self._words = words
@@ -196,9 +198,15 @@ class Rule:
     def compile(self) -> None:
         """Report any mistake in the rule now, whether or not the model needs the rule."""
         _ = self.variants, self.types
+        if self.file.last_resort and (self.plugins or not all(variant.is_fallback for variant in self.variants)):
+            raise self.place.error(
+                "a `last_resort` rule runs after the kernels are compiled. Give it `fallback: true` and no plugin."
+            )
 
     def active_variants(self, fallback: bool) -> list[Variant]:
         """Return the fallbacks that this run uses, or the other variants."""
+        if self.file.last_resort and not self.is_named and not self.is_after_failure:
+            return []
         usable = self.variants if fallback or self.is_on else []
         return [v for v in usable if v.is_fallback == fallback and (self.is_named or v.is_needed)]
 

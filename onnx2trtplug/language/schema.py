@@ -118,6 +118,9 @@ class RuleFile(VariantSection):
     after_precision: bool = Field(
         default=False, description="Try the fallbacks again once --precision has cast the model, as for fp32."
     )
+    last_resort: bool = Field(
+        default=False, description="Use the fallbacks only if the builder fails without them, or if the rule is named."
+    )
     parameters: dict[Name, Code] = Field(default={}, description="Values that --set RULE.NAME=VALUE can change.")
     patterns: dict[Name, Code] = Field(default={}, description="Reusable sub-patterns, as `name(arguments): pattern`.")
     functions: dict[Name, Code] = Field(
