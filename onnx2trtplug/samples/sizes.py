@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..graph import Model, Tensor
 from ..graph.data_sizes import computed_sizes
 from ..profiles.defaults import dimension_ranges
+from ..profiles.dry_run import DryRun
 from ..profiles.requests import Ranges, Requests, fed_inputs
 from ..tensors.sizes import Size, substitute
 from .caches import cached_attentions
@@ -66,12 +68,13 @@ def sizes_to_try(model: Model, requests: Sequence[Requests]) -> Iterator[Sizes]:
     values = _requested_values(requested)
     smallest, usual, largest = (values | {name: each[end] for name, each in ranges.items()} for end in range(3))
     one_batch = {name: max(ranges[name].min, 1) for name in _batch_dimensions(model, ranges)}
-    choices = [Sizes(sizes) for sizes in (largest, largest | one_batch, usual) if _is_cheap(model, Sizes(sizes))]
-    if not _is_cheap(model, Sizes(usual | one_batch)) and (batch := _static_batch(model)):
+    volumes = _Volumes(model)
+    choices = [Sizes(sizes) for sizes in (largest, largest | one_batch, usual) if volumes.are_small(Sizes(sizes))]
+    if not volumes.are_small(Sizes(usual | one_batch)) and (batch := _static_batch(model)):
         choices.append(Sizes(usual | one_batch, batch))
     choices += map(Sizes, (usual | one_batch, usual, smallest))
     distinct = [sizes for index, sizes in enumerate(choices) if sizes not in choices[:index]]
-    peaks = [(sizes, max(_element_counts(model, sizes), default=0)) for sizes in distinct]
+    peaks = [(sizes, max(volumes.at(sizes), default=0)) for sizes in distinct]
     yield from (sizes for sizes, peak in peaks if peak <= _LARGE_TENSOR)
     yield from (sizes for sizes, peak in peaks if _LARGE_TENSOR < peak <= _LARGEST_TENSOR)
 
@@ -91,16 +94,29 @@ def _static_batch(model: Model) -> int | None:
     return size if isinstance(size, int) and size > 1 else None
 
 
-def _is_cheap(model: Model, sizes: Sizes) -> bool:
-    return sum(_element_counts(model, sizes)) <= _CHEAP_RUN
+class _Volumes:
+    """Estimates how many elements the tensors of a run have."""
 
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        tensors = [*fed_inputs(model), *(tensor for node in model.nodes() for tensor in node.outputs if tensor)]
+        self._tensors = [tensor for tensor in tensors if not tensor.constant]
 
-def _element_counts(model: Model, sizes: Sizes) -> list[int]:
-    """Estimate the size of each tensor. One whose shape is not known is taken to be as large as any that is."""
-    tensors = [*fed_inputs(model), *(tensor for node in model.nodes() for tensor in node.outputs if tensor)]
-    tensors = [tensor for tensor in tensors if not tensor.constant]
-    counts = []
-    for tensor in tensors:
-        if tensor.shape is not None and all(isinstance(substitute(s, sizes.dimensions), int) for s in tensor.shape):
-            counts.append(math.prod(sizes.shape_of(tensor)))
-    return counts + [max(counts, default=0)] * (len(tensors) - len(counts))
+    @cached_property
+    def _dry_run(self) -> DryRun:
+        return DryRun(self._model)
+
+    def are_small(self, sizes: Sizes) -> bool:
+        return sum(self.at(sizes)) <= _CHEAP_RUN
+
+    def at(self, sizes: Sizes) -> list[int]:
+        """A tensor whose size has no formula, as after a strided convolution, is taken to be the largest of the run."""
+        counts = []
+        for tensor in self._tensors:
+            if tensor.shape is not None and all(isinstance(substitute(s, sizes.dimensions), int) for s in tensor.shape):
+                counts.append(math.prod(sizes.shape_of(tensor)))
+        largest = max(counts, default=0)
+        if (unknown := len(self._tensors) - len(counts)) and sizes.dimensions and sizes.batch is None:
+            self._dry_run.misfit(sizes.dimensions)
+            largest = max(largest, self._dry_run.largest)
+        return counts + [largest] * unknown
