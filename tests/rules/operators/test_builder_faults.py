@@ -46,6 +46,7 @@ ATTENDED = """g (float[SIZES] x) => (float[?, ?, ?] y)
     [
         ("2, 8, 64", "filtered = Conv <pads = [1, 1]> (mixed, k, b)  y = Tanh(filtered)"),
         ("N, 8, T", "normed = BatchNormalization(mixed, b, b, b, b)  y = Identity(normed)"),
+        ("N, 8, T", "pooled = AveragePool <kernel_shape = [3], strides = [2]> (mixed)  y = Identity(pooled)"),
     ],
 )
 def test_a_signal_becomes_an_image_when_the_builder_fails_on_it(tmp_path, sizes, rest):
