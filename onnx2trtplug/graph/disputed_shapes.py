@@ -1,4 +1,4 @@
-"""Sizes on which ONNX's inference, ONNX Runtime and TensorRT disagree. They are left open, so that any of them fits."""
+"""Sizes that ONNX's inference gets wrong, or on which runtimes disagree. They are left open, so that any size fits."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from ..errors import Unsupported
 from ..tensors.sizes import cdiv
-from .dynamic_shapes import PartialShape, input_shape
+from .dynamic_shapes import PartialShape, input_shape, signal_axis
 from .model import Node
-from .schemas import setting_value
+from .schemas import setting, setting_value
 
 
 def without_disputed(node: Node, shape: PartialShape, opset: int) -> PartialShape:
@@ -59,7 +59,20 @@ def _counted(node: Node, shape: PartialShape, opset: int) -> list[int]:
     return [0] * bool(any(x % 1 for x in (start, limit, delta)) and np.isclose(steps, round(steps), 1e-6))
 
 
+def _transformed(node: Node, shape: PartialShape, opset: int) -> list[int]:
+    """If a DFT's length is computed, ONNX's inference takes it to be the signal's dynamic length."""
+    length = setting(node, "dft_length", opset)
+    return [] if length is None or length.constant else [signal_axis(node, opset)]
+
+
+def _attended(node: Node, shape: PartialShape, opset: int) -> list[int]:
+    """ONNX's inference of Attention computes with a dynamic size as if it were 0."""
+    return [axis for axis, size in enumerate(shape) if size == 0]
+
+
 _DISPUTED = {
+    "Attention": _attended,
+    "DFT": _transformed,
     "Resize": _scaled,
     "Upsample": _scaled,
     "MaxPool": _pooled,

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
+
 from ..errors import Unsupported
 from ..tensors.sizes import Dim, Shape, Size, cdiv, is_nonnegative, maximum, minimum, product, uncapped
 from .folding import elements
 from .model import Node, Tensor
-from .schemas import BROADCASTING, setting
+from .schemas import BROADCASTING, setting, setting_value
 
 PartialShape = Sequence[Dim | None]
 _TO_THE_END = 2**31 - 1
@@ -102,6 +104,14 @@ class DynamicShapes:
         bins = length // 2 + 1 if setting(node, "onesided", self.opset) else length
         return [batch, (samples - length) // step + 1, bins, 2]
 
+    def _of_DFT(self, node: Node) -> PartialShape:
+        shape, axis = list(input_shape(node)), signal_axis(node, self.opset)
+        is_inverse, is_onesided = (setting(node, name, self.opset) for name in ("inverse", "onesided"))
+        is_real = is_inverse and is_onesided
+        (length,) = self._list(node, "dft_length") or [2 * (shape[axis] - 1) if is_real else shape[axis]]
+        shape[axis], shape[-1] = length // 2 + 1 if is_onesided and not is_inverse else length, 1 if is_real else 2
+        return shape
+
     def _of_Tile(self, node: Node) -> PartialShape:
         return [size * count for size, count in zip(input_shape(node), self._list(node, "repeats"), strict=True)]
 
@@ -161,6 +171,12 @@ class DynamicShapes:
 def input_shape(node: Node) -> Shape:
     assert node.inputs[0] is not None
     return node.inputs[0].spec.shape
+
+
+def signal_axis(transform: Node, opset: int) -> int:
+    """Return the axis, counted from the front, that a DFT transforms."""
+    axis = setting_value(transform, "axis", opset)
+    return int(np.ravel(-2 if axis is None else axis)[0]) % len(input_shape(transform))
 
 
 def _shapes(node: Node) -> list[Shape]:

@@ -109,15 +109,15 @@ class Inference:
             if types and types[0].shape is None:
                 for index, output in enumerate(fused_outputs(node, self._dynamic)[: len(types)]):
                     types[index] = _Type(*output)
+            for at, known in enumerate(types):
+                if known.shape:
+                    types[at] = known._replace(shape=without_disputed(node, known.shape, self.model.opset))
             first = types[0].shape if types else ()
             if not node.domain and (first is None or None in first) and (shape := self._dynamic.of(node)) is not None:
                 if first is not None and len(first) == len(shape):
                     shape = [ours if theirs is None else theirs for theirs, ours in zip(first, shape, strict=True)]
                 for at in range(len(types) if node.op == "TopK" else 1):
                     types[at] = types[at]._replace(shape=shape)
-            for at, known in enumerate(types):
-                if known.shape:
-                    types[at] = known._replace(shape=without_disputed(node, known.shape, self.model.opset))
         return types
 
     def _ask_onnx(self, node: Node) -> list[_Type]:

@@ -13,7 +13,7 @@ N, L = Size.named("N"), Size.named("L")
 def inferred(text):
     model = graph.from_text(text)
     graph.infer(model)
-    return {tensor.name: tensor for node in model.nodes() for tensor in node.outputs}
+    return {tensor.name: tensor for node in model.nodes() for tensor in node.outputs if tensor}
 
 
 def test_dynamic_sizes_are_followed_through_shape_arithmetic():
@@ -133,3 +133,31 @@ def test_a_size_on_which_runtimes_disagree_is_left_open(call, last_size):
     graph.infer(model)
     size = model.graph.outputs[0].shape[-1]
     assert (size if isinstance(size, int) else None) == last_size
+
+
+@pytest.mark.parametrize("length", ["twice", '""'])
+@pytest.mark.parametrize(("inverse", "onesided"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize("opset", [17, 20])
+def test_the_size_of_a_transform_follows_from_a_computed_length(opset, inverse, onesided, length):
+    model = graph.from_text(f"""<ir_version: 9, opset_import: ["": {opset}]>
+    g (float[2, L, {1 + inverse}] x) => (float[] y) <int64 one = {{1}}> {{
+        sizes = Shape(x)  count = Gather(sizes, one)  twice = Add(count, count)
+        y = DFT <inverse = {inverse}, onesided = {onesided}> (x, {length}) }}""")
+    graph.infer(model)
+    transform = [[np.fft.fft, np.fft.rfft], [np.fft.ifft, np.fft.irfft]][inverse][onesided]
+    for size in 6, 7:
+        expected = transform(np.ones(size), 2 * size if length == "twice" else None)
+        found = [substitute(each, {"L": size}) for each in model.graph.outputs[0].shape]
+        assert found == [2, len(expected), 1 + np.iscomplexobj(expected)]
+
+
+def test_a_transform_of_a_given_length_does_not_keep_the_signals():
+    tensors = inferred("""<ir_version: 9, opset_import: ["": 20]>
+    g (float[2, L, 1] x, int64 length) => (float[] y) { y = DFT(x, length) }""")
+    assert tensors["y"].shape[1] != L
+
+
+def test_attention_over_a_dynamic_number_of_keys_has_scores_for_them():
+    tensors = inferred("""<ir_version: 10, opset_import: ["": 23]>
+    g (float[1, 2, 3, 8] q, float[1, 2, K, 8] k) => (float[] y) { y, , , scores = Attention(q, k, k) }""")
+    assert tensors["scores"].shape[-1] != 0
