@@ -29,7 +29,7 @@ RECURRENT = """g (float[T, 1, 1] x) => (float[?, ?, ?] y)
 def test_elu_builds_after_a_recurrent_layer(tmp_path, rest):
     path, feeds = write_model(tmp_path / "model.onnx", RECURRENT.replace("REST", rest)), {"x": features(9, 1, 1)}
     with pytest.raises(onnx2trtplug.BackendError):
-        onnx2trtplug.convert(path, skip_rule=["elu-after-loop"])
+        onnx2trtplug.convert(path, skip_rule=["elu-as-selu"])
     assert onnx2trtplug.convert(path, save_onnx=tmp_path / "new.onnx").engine.plugin_layers == 0
     found, wanted = (onnxruntime.InferenceSession(each).run(None, feeds) for each in (tmp_path / "new.onnx", path))
     np.testing.assert_allclose(found, wanted, 1e-6, 1e-6)
