@@ -1,7 +1,7 @@
 version: 1
 rule: one-row-images
 summary: 1-D convolutions, pools and batch norms as 2-D ones, if TensorRT-RTX fails to fuse them with the layers around them
-# Its parser makes such a signal an image of one column, on which the builder has faults that it does not have on one row.
+# The builder has faults in fusing 1-D layers, as with a matrix product before them, that it lacks for an image of one row.
 backends: tensorrt-rtx
 fallback: true
 last_resort: true

@@ -8,11 +8,14 @@ priority: 1
 parameters:
   most_elements: 16777216
 functions:
-  # A Reshape cannot cut anything off, as a Slice would if the axis were longer than its bound.
-  bounded(t, axis, most): >-
-    Reshape(t, Concat(*[Gather(Shape(BoundedSizePlugin(t, axis=axis, at_most=most)), [0]) if a == axis
-    else Gather(Shape(t), [a]) for a in range(rank(t))], axis=0), allowzero=1)
-  divisors(sizes): Max(Reshape(sizes, [-1, 1]), 1)  # An empty tensor must not cause a division by zero.
+  bounded(t, axis): with_length(t, axis, Gather(Shape(BoundedSizePlugin(t, axis=axis, at_most=most_elements)), [0]))
+  # The Gather gives the axis the bounded length. The Reshape is there to fail if that would cut anything off.
+  with_length(t, axis, length): >-
+    Gather(Reshape(t, Concat(*[length if a == axis else [0] for a in range(rank(t))], axis=0)),
+    Range(0, Squeeze(length, [0]), 1), axis=axis)
+  # An empty tensor must not cause a division by zero.
+  divisors(sizes): not_zero(Reshape(sizes, [-1, 1]))
+  not_zero(t): Where(Equal(t, 0), 1, t)
 variants:
   - match:
       y: NonZero(x)
@@ -20,7 +23,7 @@ variants:
       - has_computed_size(x)
     replace:
       flat: Reshape(x, [-1])
-      places: NonZero(bounded(flat, 0, most_elements))
+      places: NonZero(bounded(flat, 0))
       strides: divisors([product(shape(x)[a + 1:]) for a in range(rank(x))])
       y: places if rank(x) == 1 else Mod(Div(places, strides), divisors(shape(x)))
   - match:
@@ -31,7 +34,7 @@ variants:
       - has_computed_size(x)
     replace:
       data: Reshape(x, [-1]) if axis is None else x
-      "*results": Unique(bounded(data, along, most_elements), axis=along, sorted=ordered)
+      "*results": Unique(bounded(data, along), axis=along, sorted=ordered)
 examples:
   match:
     - |
