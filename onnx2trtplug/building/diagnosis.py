@@ -158,6 +158,7 @@ class Diagnosis:
 
 
 def is_about_shapes(errors: Sequence[str]) -> bool:
+    """Return whether the builder's errors blame the ranges of the inputs, and not a node."""
     return any(map(_ABOUT_SHAPES.search, errors))
 
 

@@ -59,20 +59,20 @@ def _counted(node: Node, shape: PartialShape, opset: int) -> list[int]:
     return [0] * bool(any(x % 1 for x in (start, limit, delta)) and np.isclose(steps, round(steps), 1e-6))
 
 
-def _transformed(node: Node, shape: PartialShape, opset: int) -> list[int]:
+def _of_computed_length(node: Node, shape: PartialShape, opset: int) -> list[int]:
     """If a DFT's length is computed, ONNX's inference takes it to be the signal's dynamic length."""
     length = setting(node, "dft_length", opset)
     return [] if length is None or length.constant else [signal_axis(node, opset)]
 
 
-def _attended(node: Node, shape: PartialShape, opset: int) -> list[int]:
+def _taken_for_zero(node: Node, shape: PartialShape, opset: int) -> list[int]:
     """ONNX's inference of Attention computes with a dynamic size as if it were 0."""
     return [axis for axis, size in enumerate(shape) if size == 0]
 
 
 _DISPUTED = {
-    "Attention": _attended,
-    "DFT": _transformed,
+    "Attention": _taken_for_zero,
+    "DFT": _of_computed_length,
     "Resize": _scaled,
     "Upsample": _scaled,
     "MaxPool": _pooled,

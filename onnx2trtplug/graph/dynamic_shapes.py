@@ -107,9 +107,10 @@ class DynamicShapes:
     def _of_DFT(self, node: Node) -> PartialShape:
         shape, axis = list(input_shape(node)), signal_axis(node, self.opset)
         is_inverse, is_onesided = (setting(node, name, self.opset) for name in ("inverse", "onesided"))
-        is_real = is_inverse and is_onesided
-        (length,) = self._list(node, "dft_length") or [2 * (shape[axis] - 1) if is_real else shape[axis]]
-        shape[axis], shape[-1] = length // 2 + 1 if is_onesided and not is_inverse else length, 1 if is_real else 2
+        gives_reals = is_inverse and is_onesided
+        (length,) = self._list(node, "dft_length") or [2 * (shape[axis] - 1) if gives_reals else shape[axis]]
+        shape[axis] = length // 2 + 1 if is_onesided and not is_inverse else length
+        shape[-1] = 1 if gives_reals else 2
         return shape
 
     def _of_Tile(self, node: Node) -> PartialShape:

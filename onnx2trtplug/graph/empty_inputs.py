@@ -1,4 +1,4 @@
-"""Computes the operators that crash ONNX Runtime on an empty input, as they get after a detector that found nothing."""
+"""Computes the operators on which ONNX Runtime crashes if their input is empty, as it is when nothing was detected."""
 
 from __future__ import annotations
 
@@ -17,18 +17,20 @@ _FIRST_STATE = 5
 
 
 def may_be_empty(node: Node, feeds: Mapping[Tensor, Any]) -> bool:
-    """Return whether `node` is such an operator, and its input is empty or could turn out to be."""
+    """Return whether `node` is one of those operators, and its input is empty or could turn out to be."""
     if op_of(node) not in _CRASHING or (x := node.inputs[0]) is None:
         return False
-    return feeds[x].size == 0 if x in feeds else x.shape is None or not is_static(*x.shape) or 0 in x.shape
+    if x in feeds:
+        return bool(feeds[x].size == 0)
+    return x.shape is None or not is_static(*x.shape) or 0 in x.shape
 
 
 def empty_results(node: Node, feeds: Mapping[Tensor, Any]) -> dict[Tensor, np.ndarray]:
     """Return the node's outputs. A recurrent layer's last states are still its initial ones."""
     given: list[Any] = [feeds[tensor] if tensor else None for tensor in node.inputs]
-    x, _, recurrence = given[:3]
     if node.op == "InstanceNormalization":
-        return {node.output: x}
+        return {node.output: given[0]}
+    x, _, recurrence = given[:3]
     directions, _, width = recurrence.shape
     if node.attributes.get("layout"):
         batch, steps = x.shape[:2]

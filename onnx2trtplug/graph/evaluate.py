@@ -226,7 +226,7 @@ def _shares_its_angles(node: Node) -> bool:
 def _run_in_halves(
     model: Model, nodes: Sequence[Node], feeds: Values, outputs: Sequence[Tensor], rounded: bool
 ) -> list[Any]:
-    """Narrow down the nodes that ONNX Runtime cannot be given, since ONNX's own implementation is slow."""
+    """Narrow down the nodes that ONNX Runtime cannot run, so that it still runs all the others."""
     first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
     needed = {*outputs, *(tensor for node in second for tensor in node.needs())}
     passed = [tensor for node in first for tensor in node.outputs if tensor and tensor in needed]

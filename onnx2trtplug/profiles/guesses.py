@@ -77,7 +77,7 @@ def _graph_dimensions(model: Model, inputs: list[Tensor]) -> dict[str, Kind]:
 
 
 def _box_dimensions(model: Model, inputs: list[Tensor]) -> dict[str, Kind]:
-    """A model that suppresses boxes which it is given takes them as floats of shape [boxes, 4] or [batch, boxes, 4]."""
+    """In a model with NMS, a float input of shape [boxes, 4] or [batch, boxes, 4] is taken to hold the boxes."""
     shapes = [t.shape for t in inputs if t.shape and len(t.shape) in (2, 3) and t.shape[-1] == 4 and is_float(t.dtype)]
     if not shapes or not any(node.op == "NonMaxSuppression" for node in model.nodes()):
         return {}
@@ -141,7 +141,10 @@ def _is_cache(tensor: Tensor, axis: int) -> bool:
 
 
 def _is_waveform(tensor: Tensor) -> bool:
-    """Audio is a channel of floats that is named so, that is transformed in frames, or that is strided heavily."""
+    """Audio is a channel of floats that is named so, or that goes into an STFT or convolutions of large stride.
+
+    A DFT of frames that are cut from it counts as an STFT.
+    """
     shape = tensor.shape or ()
     if tensor.dtype is None or tensor.dtype.kind not in "fV" or len(shape) > 3:
         return False

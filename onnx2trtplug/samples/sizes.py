@@ -110,7 +110,10 @@ class _Volumes:
         return sum(self.at(sizes)) <= _CHEAP_RUN
 
     def at(self, sizes: Sizes) -> list[int]:
-        """A tensor whose size has no formula, as after a strided convolution, is taken to be the largest of the run."""
+        """Return the number of elements in each tensor.
+
+        One whose size has no formula, as after a strided convolution, is taken to be as large as the largest.
+        """
         counts = []
         for tensor in self._tensors:
             if tensor.shape is not None and all(isinstance(substitute(s, sizes.dimensions), int) for s in tensor.shape):

@@ -256,6 +256,6 @@ def _feed_names(match: Match) -> list[str]:
 
 
 def _about_nan(feeds: Mapping[Tensor, np.ndarray]) -> str:
-    """ONNX does not say what some operators, such as GridSample, make of NaN."""
+    """Return a remark on the first input that holds NaN, for which ONNX leaves GridSample and others undefined."""
     names = [tensor.name for tensor, values in feeds.items() if is_float(tensor.dtype) and np.isnan(values).any()]
     return f'. The original model already has NaN in the input "{names[0]}" of these nodes' if names else ""

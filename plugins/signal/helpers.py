@@ -56,6 +56,7 @@ def _only_value(updates: Tensor) -> float:
 
 
 def _before(tensor: Tensor, *ops: str) -> Tensor:
+    """Go back through any of these operators, but not past a constant."""
     while not tensor.constant and (node := made_by(tensor, *ops)):
         tensor = first_input(node)
     return tensor
