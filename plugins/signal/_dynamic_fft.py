@@ -1,139 +1,212 @@
-"""Short transforms whose length is known only at run time.
+"""Transforms in shared memory by a kernel that serves every length, with loops where `_shared_fft` has plain code.
 
-One kernel serves every length, with loops where `_shared_fft` has straight-line code, so it is quick to compile.
-A power of two is transformed directly, and any other length by Bluestein's algorithm.
+The length's small factors have butterflies, and one direct pass takes what remains. If that is too much,
+the signals are padded for Bluestein's algorithm.
 """
 
 import math
-from functools import reduce
+from dataclasses import dataclass, replace
 from typing import Any
 
-from onnx2trtplug.sdk import Dim, Launcher, cdiv, float32, kernel, maximum, tl
-from onnx2trtplug.sdk.shared_memory import shared_array, shared_load, shared_store
+from onnx2trtplug.sdk import Dim, Launcher, cdiv, float32, is_static, kernel, maximum, minimum, tl
+from onnx2trtplug.sdk.shared_memory import shared_array
 
-from ..common.pairs import load_pair, pack_pair, store_pair, unpack_pair
-from ._butterflies import apply_butterfly, butterfly_of, chirp, conjugate, root_of_unity, times, unit_vector
-from ._signals import Form, locate, read, write
-
-BITS = 12
-ELEMENTS = 1 << BITS
-"""The complex numbers that a program holds: one signal of the longest padded length, or several shorter ones."""
-THREADS = 512
+from ..common.pairs import load_pair, store_pair
+from ._butterflies import butterfly_of, chirp, conjugate, times, unit_vector
+from ._dynamic_passes import BUTTERFLIES, ROOTS, get, put, room_for, run_direct_pass, run_passes, split, store_roots
+from ._factoring import dynamic_smooth_length, rough_part
+from ._signals import Form, locate, read, write, write_untangled
 
 
-@kernel
-def offset_of(element: tl.tensor) -> tl.tensor:
-    """Return a byte offset. Those of two elements add up, provided that their numbers have no bit in common.
-
-    Gaps after every 16 and every 256 elements keep the strides of a power of two out of one bank.
-    """
-    return 8 * (element + (element >> 4) + (element >> 8))
-
-
-@kernel
-def get(address: tl.tensor, offset: tl.tensor) -> Any:
-    return unpack_pair(shared_load((address, offset), 64), tl.float32)
+@dataclass(frozen=True)
+class Program:
+    room: int
+    """The complex numbers that each of its two arrays holds."""
+    threads: int
+    registers: int
 
 
-@kernel
-def put(address: tl.tensor, offset: tl.tensor, z: Any) -> None:
-    shared_store((address, offset), pack_pair(z, tl.float32))
+PROGRAMS = (Program(4352, 256, 80), Program(8704, 512, 128))
+"""Three of the first fit on a processor of an H100, and one of the second."""
+LOADS = 8
+"""The elements that a thread reads at once."""
+MOST_DIRECT = 101
+"""With a larger radix, the direct pass is slower than Bluestein's algorithm."""
+FILTER_BUTTERFLIES = tuple(map(butterfly_of, (7, 5, 3, 4, 2)))
+"""One program transforms Bluestein's filter, so its code should be short more than quick."""
 
 
 @kernel
-def run_passes(memory: tl.tensor, signals: tl.tensor, done: tl.tensor, CHOICES: tl.constexpr, AT: tl.constexpr) -> Any:
-    """Run as many of Stockham's passes with one of the butterflies as there is room for, and return the new `done`.
-
-    The signals are interleaved, and `done` is their number times the product of the earlier radices.
-    """
-    B: tl.constexpr = CHOICES[AT]
-    RADIX: tl.constexpr = B.radix
-    item = tl.arange(0, ELEMENTS // RADIX)
-    while done * RADIX <= ELEMENTS:
-        phase = item & (done - 1)
-        angle = (phase & -signals).to(tl.float32) * (-math.tau / RADIX / done.to(tl.float32))
-        values: Any = ()
-        for at in tl.static_range(RADIX):
-            z = get(memory + offset_of(item), offset_of(at * (ELEMENTS // RADIX)))
-            if at > 0:
-                z = times(z, unit_vector(angle * at))
-            values += (z,)
-        values = apply_butterfly(values, B)
-        tl.debug_barrier()
-        for at in tl.static_range(RADIX):
-            put(memory + offset_of((item - phase) * RADIX + phase), offset_of(at * done), values[at])
-        tl.debug_barrier()
-        done *= RADIX
-    return done
-
-
-@kernel
-def share_out(job: Any, lane: tl.tensor, bits: tl.tensor, INTERLEAVED: tl.constexpr) -> Any:
-    """Return, for each lane, where its signal starts, its sample in that signal and its offset in shared memory."""
+def share_out(
+    first: tl.tensor, signals: tl.tensor, length: tl.tensor, COUNT: tl.constexpr, INTERLEAVED: tl.constexpr
+) -> Any:
+    """Return the signal and the element of COUNT lanes, in the order of memory. Spare lanes repeat the last."""
+    lane = tl.minimum(first + tl.arange(0, COUNT), signals * length - 1)
     if INTERLEAVED:
-        slot, n = lane & ((ELEMENTS >> bits) - 1), lane >> (BITS - bits)
+        n, slot = split(lane, signals)
     else:
-        slot, n = lane >> bits, lane & ((1 << bits) - 1)
-    signal = tl.minimum(tl.program_id(0) * (ELEMENTS >> bits) + slot, tl.cast(job[2] - 1, tl.int32))
-    return locate(job, signal), n, offset_of((n << (BITS - bits)) + slot)
+        slot, n = split(lane, length)
+    return slot, n
+
+
+@kernel
+def load_lanes(
+    job: Any, block: Any, array: tl.tensor, chirps: tl.tensor, first: tl.tensor, F: tl.constexpr,
+    COUNT: tl.constexpr, INTERLEAVED: tl.constexpr,
+) -> None:  # fmt: skip
+    first_signal, signals, used, padded = block
+    slot, n = share_out(first, signals, padded, COUNT, INTERLEAVED)
+    z = read(job, locate(job, first_signal + slot)[0], n, None, F)
+    if used < padded:
+        z = times(z, load_pair(chirps, n, n < used))
+    put(array, n * signals + slot, z)
+
+
+@kernel
+def load_signals(
+    job: Any, block: Any, array: tl.tensor, chirps: tl.tensor, F: tl.constexpr, P: tl.constexpr,
+    INTERLEAVED: tl.constexpr,
+) -> None:  # fmt: skip
+    count = block[1] * block[3]
+    if count <= P.threads:  # So small a job would spend much of its time on the spare lanes of a full load.
+        load_lanes(job, block, array, chirps, 0, F, P.threads, INTERLEAVED)
+    else:
+        for first in range(0, count, LOADS * P.threads):
+            load_lanes(job, block, array, chirps, first, F, LOADS * P.threads, INTERLEAVED)
+
+
+@kernel
+def bin_at(block: Any, array: tl.tensor, chirps: tl.tensor, slot: tl.tensor, k: tl.tensor) -> Any:
+    z = get(array, slot * (block[3] | 1) + k)
+    if block[2] < block[3]:
+        z = times(conjugate(z), load_pair(chirps, k, True))
+    return z
+
+
+@kernel
+def store_spectra(
+    job: Any, block: Any, array: tl.tensor, chirps: tl.tensor, F: tl.constexpr, P: tl.constexpr,
+    INTERLEAVED: tl.constexpr,
+) -> None:  # fmt: skip
+    first_signal, signals, used = block[0], block[1], block[2]
+    count = used // 2 + 1 if F.onesided and not F.inverse else used
+    for first in range(0, signals * count, P.threads):
+        slot, k = share_out(first, signals, count, P.threads, INTERLEAVED)
+        z, start = bin_at(block, array, chirps, slot, k), locate(job, first_signal + slot)[1]
+        if F.halved and not F.inverse:
+            mirrored = bin_at(block, array, chirps, slot, tl.where(k > 0, used - k, 0))
+            root = unit_vector(k.to(tl.float32) * (-math.pi / used.to(tl.float32)))
+            write_untangled(job, start, k, (z, mirrored, root), F)
+        else:
+            write(job, start, k, z, F)
+
+
+@kernel
+def apply_filter(block: Any, arrays: Any, spectrum: tl.tensor, P: tl.constexpr) -> None:
+    """Multiply the spectra by the filter's, and interleave them for the transform back."""
+    signals, padded = block[1], block[3]
+    for first in range(0, signals * padded, LOADS * P.threads):
+        slot, k = share_out(first, signals, padded, LOADS * P.threads, False)
+        weight = load_pair(spectrum, k, True)
+        put(arrays[1], k * signals + slot, conjugate(times(get(arrays[0], slot * (padded | 1) + k), weight)))
+    tl.debug_barrier()
 
 
 @kernel
 def dynamic_fft(
-    job: Any, tables: Any, bits: tl.tensor, F: tl.constexpr, INTERLEAVED: tl.constexpr, BUTTERFLIES: tl.constexpr
-) -> None:
-    """The padded length is `2^bits`. `tables` holds Bluestein's chirp and filter, if that is not the length itself."""
-    memory = shared_array(8 * (ELEMENTS + ELEMENTS // 16 + ELEMENTS // 256))
-    bits, length, lane = bits.to(tl.int32), job[5].to(tl.int32), tl.arange(0, ELEMENTS)
-    is_padded, signals = length < 1 << bits, ELEMENTS >> bits
-    starts, n, offset = share_out(job, lane, bits, INTERLEAVED)
-    z = read(job, starts[0], n, None, F)
-    if is_padded:
-        z = times(z, load_pair(tables[0], n, n < length))
-    put(memory, offset, z)
+    job: Any, tables: Any, sizes: Any, F: tl.constexpr, HALVED: tl.constexpr, P: tl.constexpr,
+    INTERLEAVED: tl.constexpr, CHOICES: tl.constexpr,
+) -> None:  # fmt: skip
+    """`tables` holds Bluestein's chirp and filter, and HALVED is the form for signals of even length.
+
+    `sizes` holds the signals of a program, the length of the complex signal without and with its padding, the radix of
+    the direct pass, and the product of the other radices.
+    """
+    memory = shared_array(8 * (2 * P.room + ROOTS))
+    arrays, roots = (memory, memory + 8 * P.room), memory + 16 * P.room
+    used, padded, radix = tl.cast(sizes[1], tl.int32), tl.cast(sizes[2], tl.int32), tl.cast(sizes[3], tl.int32)
+    first_signal, left = tl.program_id(0) * tl.cast(sizes[0], tl.int32), tl.cast(sizes[4], tl.int32)
+    signals = tl.minimum(tl.cast(job[2], tl.int32) - first_signal, tl.cast(sizes[0], tl.int32))
+    block = first_signal, signals, used, padded
+
+    if HALVED.halved and used < tl.cast(job[5], tl.int32):
+        load_signals(job, block, arrays[0], tables[0], HALVED, P, INTERLEAVED)
+    else:
+        load_signals(job, block, arrays[0], tables[0], F, P, INTERLEAVED)
+    if radix > 1:
+        store_roots(roots, radix)
     tl.debug_barrier()
-    for turn in range(1 + is_padded.to(tl.int32)):
+    if radix > 1:
+        run_direct_pass(arrays, roots, radix, left * signals, P.threads)
+        arrays = arrays[1], arrays[0]
+    for turn in range(1 + (used < padded).to(tl.int32)):
         if turn > 0:
-            product = times(get(memory, offset_of(lane)), load_pair(tables[1], lane >> (BITS - bits), True))
-            put(memory, offset_of(lane), conjugate(product))
-            tl.debug_barrier()
-        done = signals
-        for at in tl.static_range(len(BUTTERFLIES)):
-            done = run_passes(memory, signals, done, BUTTERFLIES, at)
-    # A loop keeps the compiler from holding the addresses of the first stage in registers all this while.
-    for first in range(0, ELEMENTS, 2 * THREADS):
-        places, k, source = share_out(job, first + tl.arange(0, 2 * THREADS), bits, INTERLEAVED)
-        result = get(memory, source)
-        if is_padded:
-            result = times(conjugate(result), load_pair(tables[0], k, k < length))
-        write(job, places[1], k, result, F)
+            apply_filter(block, arrays, tables[1], P)
+            arrays = arrays[1], arrays[0]
+        arrays = run_passes(arrays, signals, radix, left, CHOICES, P.threads)
+    if HALVED.halved and used < tl.cast(job[5], tl.int32):
+        store_spectra(job, block, arrays[0], tables[0], HALVED, P, INTERLEAVED)
+    else:
+        store_spectra(job, block, arrays[0], tables[0], F, P, INTERLEAVED)
 
 
 @kernel
-def make_bluestein_tables(chirps: tl.tensor, spectrum: tl.tensor, length: tl.tensor, padded: tl.tensor) -> None:
-    """The filter is even, so its spectrum is a sum of cosines."""
-    k, padded = tl.program_id(0) * 8 + tl.arange(0, 8), padded.to(tl.int32)
-    store_pair(chirps, k, chirp(k, length), k < length)
-    real, imaginary = tl.zeros((8, 128), tl.float32), tl.zeros((8, 128), tl.float32)
-    for first in range(0, tl.cast(length, tl.int32), 128):
-        n = first + tl.arange(0, 128)[None, :]
-        occurrences = tl.where(n < length, tl.where(n > 0, 2.0, 1.0), 0.0)
-        cosine = root_of_unity(n * k[:, None] & (padded - 1), padded)[0] * occurrences
-        z = chirp(n, length)
-        real, imaginary = real + z[0] * cosine, imaginary - z[1] * cosine
-    store_pair(spectrum, k, (tl.sum(real, 1) / padded, tl.sum(imaginary, 1) / padded), True)
+def make_bluestein_tables(tables: Any, sizes: Any, P: tl.constexpr, CHOICES: tl.constexpr) -> None:
+    """`sizes` holds the length of the signal, the bins that are wanted, and the padded length."""
+    memory = shared_array(16 * P.room)
+    used, bins, padded = sizes[0].to(tl.int32), sizes[1].to(tl.int32), sizes[2].to(tl.int32)
+    for first in range(0, padded, P.threads):
+        n = tl.minimum(first + tl.arange(0, P.threads), padded - 1)
+        distance = tl.where(n < bins, n, padded - n)
+        z, scale = chirp(distance, used), tl.where(distance < used, 1 / padded.to(tl.float32), 0.0)
+        store_pair(tables[0], distance, z, distance < used)
+        put(memory, n, (z[0] * scale, z[1] * -scale))
+    tl.debug_barrier()
+    one = tl.full((), 1, tl.int32)
+    spectrum = run_passes((memory, memory + 8 * P.room), one, one, padded, CHOICES, P.threads)[0]
+    for first in range(0, padded, P.threads):
+        k = tl.minimum(first + tl.arange(0, P.threads), padded - 1)
+        store_pair(tables[1], k, get(spectrum, k), True)
 
 
 def launch_dynamic_fft(run: Launcher, job: tuple[Any, ...], form: Form) -> Dim:
     """Launch the kernels for the lengths that fit in shared memory, and return whether that of the call does."""
-    length = job[5]
-    exceeds = [(length > 1 << bit) * 1 for bit in range(BITS)]
-    power = reduce(maximum, [1, *(each * (2 << bit) for bit, each in enumerate(exceeds))])
-    is_padded = (length < power) * 1
-    bits, padded = sum(exceeds) + is_padded, power * (1 + is_padded)
-    fits = (maximum(length, padded) <= ELEMENTS) * 1
-    tables = run.workspace(float32, ELEMENTS), run.workspace(float32, 2 * ELEMENTS)
-    run(make_bluestein_tables, padded // 8, *tables, length, padded, when=fits * is_padded)
-    arguments = (job, tables, bits, form, job[3][0] != 1, tuple(map(butterfly_of, (8, 4, 2))))
-    run(dynamic_fft, cdiv(job[2] * padded, ELEMENTS), *arguments, when=fits, num_warps=THREADS // 32, max_registers=64)
+    most_room = (run.shared_memory // 8 - ROOTS) // 2
+    programs = tuple(replace(each, room=min(each.room, most_room)) for each in PROGRAMS)
+    longest, length = programs[-1].room, job[5]
+    used = length // (2 - length % 2) if form.can_be_halved else length
+    rough = rough_part(used, longest)
+    is_padded = (rough > MOST_DIRECT) * 1
+    bins = minimum(used, job[6])
+    padded = maximum(used, is_padded * dynamic_smooth_length(used + bins - 1, longest))
+    radix = maximum(rough * (1 - is_padded), 1)
+    fits = (room_for(padded) <= longest) * 1
+
+    tables = run.workspace(float32, 2 * longest * is_padded), run.workspace(float32, 2 * longest * is_padded)
+    counts = [run.variable(each) for each in (used, bins, padded)]
+    warps = programs[-1].threads // 32
+    run(
+        make_bluestein_tables,
+        1,
+        tables,
+        counts,
+        programs[-1],
+        FILTER_BUTTERFLIES,
+        when=fits * is_padded,
+        num_warps=warps,
+    )
+
+    halved, interleaved = form.for_even_length(job), job[3][0] != 1
+    taken: Dim = 0
+    choices = tuple(each for each in BUTTERFLIES if not is_static(padded) or padded % each.radix == 0)
+    for program in programs:
+        signals = maximum(minimum(program.room // room_for(padded), cdiv(job[2], 2 * run.processors)), 1)
+        if not interleaved:  # Such a stride between a signal's samples would put many of them in one bank.
+            signals -= signals % 4 < 1
+        suits = (room_for(padded) <= program.room) * 1
+        sizes = (signals, used, padded, radix, padded // radix)
+        arguments = (job, tables, sizes, form, halved, program, interleaved, choices)
+        options = {"num_warps": program.threads // 32, "max_registers": program.registers}
+        run(dynamic_fft, cdiv(job[2], signals), *arguments, when=suits - taken, **options)
+        taken = suits
     return fits

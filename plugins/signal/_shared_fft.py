@@ -8,7 +8,7 @@ from onnx2trtplug.sdk.shared_memory import shared_array, shared_load, shared_sto
 
 from ..common.pairs import load_pair, pack_pair, unpack_pair
 from ._butterflies import Butterfly, apply_butterfly, conjugate, times
-from ._signals import locate, read, untangle, write
+from ._signals import locate, read, write, write_untangled
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,8 @@ def write_halved(job: Any, roots: tl.tensor, memory: tl.tensor, F: tl.constexpr,
         slot, k = share_out(turn, HALF // 2 + 1, BLOCK)
         z = unpack_pair(shared_load((memory + address(slot, k, BLOCK), 0), 64), tl.float32)
         mirrored = shared_load((memory + address(slot, tl.where(k > 0, HALF - k, 0), BLOCK), 0), 64)
-        low, high = untangle(z, unpack_pair(mirrored, tl.float32), load_pair(roots, k, True))
-        start = starts_of(job, slot, BLOCK)[1]
-        write(job, start, k, (low[0] * 0.5, low[1] * 0.5), F)
-        write(job, start, tl.where(2 * k < HALF, HALF - k, HALF + 1), (high[0] * 0.5, high[1] * 0.5), F)
+        tangled = z, unpack_pair(mirrored, tl.float32), load_pair(roots, k, True)
+        write_untangled(job, starts_of(job, slot, BLOCK)[1], k, tangled, F)
 
 
 @kernel

@@ -16,7 +16,6 @@ from onnx2trtplug.sdk import (
     Spec,
     cdiv,
     float32,
-    known_divisor,
     maximum,
     product,
     require,
@@ -30,8 +29,12 @@ from ._global_fft import LONGEST_BITS, launch_global_fft
 from ._shared_fft import Block, Pass, shared_fft
 from ._signals import Form
 
-MOST_SHARED = 5760
-"""The complex numbers that fit, with their padding, in the 48 KiB of shared memory that a kernel can declare."""
+MOST_SHARED = 8192
+"""The most complex numbers that a program transforms in shared memory."""
+SHORT_LENGTHS = range(4, 32)
+"""`shared_fft` gives such a signal to one or two threads, whose scattered stores make it slower than `dynamic_fft`."""
+SHARED_BY_SIGNALS = 5760
+"""The most complex numbers for which a program takes several signals. They fit in 48 KiB."""
 
 
 class Fourier(Plugin):
@@ -73,6 +76,7 @@ class Fourier(Plugin):
         signals = product(x.shape[:axis]) * stride
         run.require((count > 0) & (count <= 2**LONGEST_BITS), f"the length must be from 1 to 2^{LONGEST_BITS}")
         run.require(signals < 2**31 - MOST_SHARED, "there are too many signals")
+        run.require(x.shape[axis] < 2**31, "a signal has 2^31 samples or more")
         job = (x, y, signals, divisor_of(stride), x.shape[axis], count, y.shape[axis])
         form = Form(x.shape[-1] == 1, self.inverse, self.onesided)
         if signals == 0:
@@ -101,20 +105,22 @@ class Fourier(Plugin):
         return maximum(2 * (x.shape[self.axis] - 1), 0) if self.inverse and self.onesided else x.shape[self.axis]
 
     def _launch_fixed_length(self, run: Launcher, job: tuple[Any, ...], form: Form) -> None:
-        stride, given, count = job[3][0], job[4], job[5]
-        halved = self.onesided and count % 2 == 0 and (self.inverse or form.is_real)
-        used = count // 2 if halved else count
-        padded = used if radices_of(used) else smooth_length(2 * used - 1)
-        if padded > MOST_SHARED:
+        shared_form = form if job[5] % 2 else form.for_even_length(job)
+        used = job[5] // 2 if shared_form.halved else job[5]
+        bins = min(used, job[6])
+        if job[3][0] == 1 and used in SHORT_LENGTHS:
+            launch_dynamic_fft(run, job, form)
+            return
+        padded = used if radices_of(used) else smooth_length(used + bins - 1)
+        if padded > _most_shared(run):
             launch_global_fft(run, job, form)
             return
         tables: tuple[Buffer, ...] = ()
         if padded != used:
             chirp, taps = _roots(np.arange(used) ** 2, 2 * used), np.zeros(padded, complex)
-            taps[np.arange(used)] = taps[-np.arange(used)] = chirp.conj()
+            taps[:bins], taps[-np.arange(used)] = chirp[:bins].conj(), chirp.conj()
             tables = _table(run, chirp), _table(run, np.fft.fft(taps) / padded)
-        adjacent = stride == 1 and (self.inverse or known_divisor(given) % 2 == 0)
-        self._launch_shared(run, job, replace(form, halved=halved, adjacent=adjacent), padded, tables)
+        self._launch_shared(run, job, shared_form, padded, tables)
 
     def _launch_shared(
         self, run: Launcher, job: tuple[Any, ...], form: Form, padded: int, bluestein: tuple[Buffer, ...]
@@ -131,16 +137,16 @@ class Fourier(Plugin):
         passes[-1] = replace(passes[-1], writes_output=form.inverse or not form.halved)
         factors = _table(run, np.concatenate(twiddles))
         roots = _table(run, _roots(np.arange(job[5] // 2), job[5])) if form.halved else factors
-        block = self._block(padded, radices, job[2], interleaved=job[3][0] != 1)
+        block = self._block(run, padded, radices, job[2], interleaved=job[3][0] != 1)
         arguments = (job, (factors, roots, *bluestein), form, block, passes)
         run(shared_fft, cdiv(job[2], block.signals), *arguments, num_warps=block.threads // 32)
 
-    def _block(self, length: int, radices: tuple[int, ...], signals: Dim, interleaved: bool) -> Block:
+    def _block(self, run: Launcher, length: int, radices: tuple[int, ...], signals: Dim, interleaved: bool) -> Block:
         """Choose the threads, and as many signals as leave the fewest threads idle in the passes."""
         threads = 32 * self.warps * (2 if interleaved else 1)
         while threads * self.per_thread < length:
             threads *= 2
-        most = min(threads * max(self.per_thread, *radices), MOST_SHARED) // length
+        most = min(threads * max(self.per_thread, *radices), max(length, SHARED_BY_SIGNALS)) // length
         if isinstance(signals, int):
             most = min(most, signals)
 
@@ -150,6 +156,11 @@ class Fourier(Plugin):
         count = min(range(most, 0, -1), key=work)
         is_padded = not interleaved and length >= 16 and length.bit_count() == 1
         return Block(length, count, threads, interleaved, is_padded)
+
+
+def _most_shared(run: Launcher) -> int:
+    """Each complex number takes 8 bytes, and a sixteenth more for padding."""
+    return min(MOST_SHARED, run.shared_memory * 2 // 17)
 
 
 def _roots(powers: np.ndarray, order: int) -> np.ndarray:

@@ -26,7 +26,8 @@ def real_dft(data: Data, signals: int, length: int) -> Case:
 
 
 @benchmark(
-    small={"signals": 100, "length": 64}, usual=real_dft.sizes["usual"], usual_power=real_dft.sizes["usual_power"]
+    small={"signals": 100, "length": 64},
+    **{size: real_dft.sizes[size] for size in ("usual", "usual_power", "large", "awkward", "awkward_odd")},
 )
 def real_dft_of_any_length(data: Data, signals: int, length: int) -> Case:
     """With dynamic shapes the length is dynamic too, and not only the number of signals."""
@@ -41,6 +42,7 @@ def inverse_real_dft(data: Data, signals: int, length: int) -> Case:
 
 @benchmark(
     small={"shape": (100, 64)},
+    usual_short={"shape": (500_000, Between(5, 16))},
     usual_columns={"shape": (192, 256, 129)},
     large={"shape": (4096, 4096)},
     large_long={"shape": (64, 160_000)},

@@ -16,13 +16,17 @@ KINDS = {
 TOLERANCE = {float32: 5e-6, float16: 2e-3, bfloat16: 2e-2}
 
 
+def in_pytorch(kind, x, length, axis):
+    signal = torch.view_as_complex(tensor(x).double()) if x.shape[-1] == 2 else tensor(x).double()[..., 0]
+    expected = getattr(torch.fft, kind)(signal, length, axis)
+    return (expected[..., None] if kind == "irfft" else torch.view_as_real(expected)).numpy()
+
+
 def check(run, kind, shape, axis=-1, length=None, dtype=float32, dynamic=False):
     """Compare with PyTorch in float64. The error is relative to the largest element."""
     parts, fields = KINDS[kind]
     x, axis = features(*shape, parts, dtype=dtype), axis % len(shape)
-    signal = torch.view_as_complex(tensor(x).double()) if parts == 2 else tensor(x).double()[..., 0]
-    expected = getattr(torch.fft, kind)(signal, length, axis)
-    expected = (expected[..., None] if kind == "irfft" else torch.view_as_real(expected)).numpy()
+    expected = in_pytorch(kind, x, length, axis)
     plugin, inputs = Fourier(axis=axis, **fields), [x] if length is None else [x, np.array(length)]
     options = {"dynamic": {0: range(len(shape))}} if dynamic else {"constants": [1]}
     for (y,) in run(plugin, *inputs, **options), plugin.reference_outputs(inputs):
@@ -37,6 +41,8 @@ def check(run, kind, shape, axis=-1, length=None, dtype=float32, dynamic=False):
         ("fft", (2, 1), 1, None),
         ("ifft", (2, 21, 3), 1, None),
         ("fft", (2, 37), 1, None),
+        ("fft", (5, 24), 1, None),
+        ("ifft", (3, 31), 1, None),
         ("rfft", (3, 40), 1, None),
         ("rfft", (2, 2), 1, None),
         ("rfft", (7, 3), 0, 12),
@@ -58,7 +64,18 @@ def test_16_bits(run_plugin, kind, dtype):
 
 
 @pytest.mark.parametrize(
-    ("kind", "shape", "length"), [("irfft", (2, 6, 3), 11), ("rfft", (3, 32), None), ("ifft", (2, 9), 1)]
+    ("kind", "shape", "length"),
+    [
+        ("irfft", (2, 6, 3), 11),
+        ("irfft", (2, 18), None),
+        ("rfft", (3, 32), None),
+        ("rfft", (2, 117), None),
+        ("rfft", (2, 33), 206),
+        ("rfft", (2, 103, 3), None),
+        ("fft", (3, 17 * 4), None),
+        ("ifft", (2, 2 * 5 * 7), None),
+        ("ifft", (2, 9), 1),
+    ],
 )
 def test_a_length_that_is_known_only_at_run_time(run_plugin, kind, shape, length):
     check(run_plugin, kind, shape, 1, length, dynamic=True)
@@ -66,7 +83,7 @@ def test_a_length_that_is_known_only_at_run_time(run_plugin, kind, shape, length
 
 @pytest.mark.parametrize(
     ("kind", "length", "dynamic"),
-    [("rfft", 6561, False), pytest.param("ifft", 2053, True, marks=pytest.mark.slow)],
+    [("rfft", 8505, False), pytest.param("ifft", 4099, True, marks=pytest.mark.slow)],
 )
 def test_a_signal_that_is_too_long_for_shared_memory(run_plugin, kind, length, dynamic):
     check(run_plugin, kind, (1, length), dynamic=dynamic)
@@ -92,14 +109,18 @@ def test_many_signals(run_on_gpu, kind, length):
     check(run_on_gpu, kind, (301, length))
 
 
-def test_columns_of_images(run_on_gpu):
-    check(run_on_gpu, "fft", (7, 256, 129), 1)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_columns_of_images(run_on_gpu, dynamic):
+    check(run_on_gpu, "fft", (7, 256, 129), 1, dynamic=dynamic)
 
 
-@pytest.mark.slow
-def test_one_engine_serves_every_length(run_on_gpu):
-    transform = run_on_gpu.prepare(Fourier(onesided=True), features(5, 7, 1), dynamic={0: [0, 1]})
-    for length in (1, 2, 128, 129, 512, 513, 2048, 2049, 4096, 8193, 160_000):
-        x = features(5, length, 1)
-        expected = torch.view_as_real(torch.fft.rfft(tensor(x).double()[..., 0])).numpy()
-        np.testing.assert_allclose(transform(x)[0], expected, 0, 1e-5 * np.abs(expected).max())
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_plan_serves_every_length(run_on_gpu, kind):
+    """The lengths lie on both sides of each limit, and the drawn ones mix the factors."""
+    parts, fields = KINDS[kind]
+    transform = run_on_gpu.prepare(Fourier(**fields), features(5, 7, parts), dynamic={0: [0, 1]})
+    limits = (101, 103, 4093, 4096, 4097, 4099, 8191, 8192, 8193, 16_384, 16_386, 160_000)
+    for length in (*range(2, 70), *limits, *np.random.default_rng(0).integers(70, 9000, 150)):
+        x = features(300 if length < 500 else 5, length, parts)
+        expected = in_pytorch(kind, x, None, 1)
+        np.testing.assert_allclose(transform(x)[0], expected, 0, 1e-5 * np.abs(expected).max(), err_msg=str(length))
