@@ -56,46 +56,67 @@ def combine_atomically(places: tl.tensor, values: tl.tensor, mask: tl.tensor, RE
 
 
 @kernel
+def starting_values(
+    data: tl.tensor, at: tl.tensor, mask: tl.tensor, DTYPE: tl.constexpr, REDUCTION: tl.constexpr
+) -> tl.tensor:
+    """Return elements of the data, or zeros if there is none, as totals for `combine_atomically`."""
+    if data is None:
+        values = tl.zeros(at.shape, DTYPE)
+    else:
+        values = with_winning_nan(tl.load(data + at, mask).to(DTYPE), REDUCTION)
+    return values
+
+
+@kernel
 def start_totals(
     data: tl.tensor, totals: tl.tensor, counts: tl.tensor, size: tl.tensor, REDUCTION: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     """Copy the data, or zeros if there is none, to the totals. A mean also counts the values of each element."""
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    if data is None:
-        tl.store(totals + at, 0, at < size)
-    else:
-        values = tl.load(data + at, at < size).to(totals.dtype.element_ty)
-        tl.store(totals + at, with_winning_nan(values, REDUCTION), at < size)
+    tl.store(totals + at, starting_values(data, at, at < size, totals.dtype.element_ty, REDUCTION), at < size)
     if counts is not None:
         tl.store(counts + at, 1, at < size)
 
 
 @kernel
 def scatter_atomically(
-    updates: tl.tensor, totals: tl.tensor, counts: tl.tensor, overflows: tl.tensor, routes: Any, sizes: Any,
-    REDUCTION: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STEPS: tl.constexpr,
+    updates: tl.tensor, totals: tl.tensor, counts: tl.tensor, overflows: Any, routes: Any, sizes: Any,
+    REDUCTION: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Combine the edges into the totals: all of them, or only those that are marked in `overflows`."""
+    """Combine the edges into the totals: all of them, or only the `overflows`, which are a list and its length."""
     edges, width = sizes
-    first = tl.program_id(0).to(tl.int64) * (ROWS * STEPS)
-    has_work = True
     if overflows is not None:
-        marked = first + tl.arange(0, ROWS * STEPS)
-        has_work = tl.max(tl.load(overflows + marked, marked < edges, 0)) > 0
-    if has_work:
-        for step in range(STEPS):
-            edge = first + step * ROWS + tl.arange(0, ROWS)[:, None]
-            exists = edge < edges
-            if overflows is not None:
-                exists = tl.load(overflows + edge, exists, 0) > 0
-            target, source, valid = follow(edge, exists, routes)
-            for left in range(tl.program_id(1) * COLUMNS, width, tl.num_programs(1) * COLUMNS):
-                column = left + tl.arange(0, COLUMNS)[None, :]
-                mask = valid & (column < width)
-                values = tl.load(updates + source * width + column, mask).to(totals.dtype.element_ty)
-                combine_atomically(totals + target * width + column, values, mask, REDUCTION)
-                if counts is not None:
-                    tl.atomic_add(counts + target * width + column, 1, mask, sem="relaxed")
+        edges = tl.load(overflows[1])
+    for first in range(tl.program_id(0).to(tl.int64) * ROWS, edges, tl.num_programs(0).to(tl.int64) * ROWS):
+        edge = first + tl.arange(0, ROWS)[:, None]
+        exists = edge < edges
+        if overflows is not None:
+            edge = tl.load(overflows[0] + edge, exists, 0).to(tl.int64)
+        target, source, valid = follow(edge, exists, routes)
+        # Without sources, an update can be loaded before its index has arrived.
+        readable = valid if len(routes[3]) > 0 else exists
+        for left in range(tl.program_id(1) * COLUMNS, width, tl.num_programs(1) * COLUMNS):
+            column = left + tl.arange(0, COLUMNS)[None, :]
+            values = tl.load(updates + source * width + column, readable & (column < width))
+            at, mask = target * width + column, valid & (column < width)
+            combine_atomically(totals + at, values.to(totals.dtype.element_ty), mask, REDUCTION)
+            if counts is not None:
+                tl.atomic_add(counts + at, 1, mask, sem="relaxed")
+
+
+@kernel
+def copy_targets(
+    source: tl.tensor, copy: tl.tensor, routes: Any, sizes: Any,
+    REDUCTION: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Copy just the rows that edges lead to: from the data to the totals, or from those to the output."""
+    edges, width = sizes
+    edge = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    target, _, valid = follow(edge, edge < edges, routes)
+    for left in range(tl.program_id(1) * COLUMNS, width, tl.num_programs(1) * COLUMNS):
+        column = left + tl.arange(0, COLUMNS)[None, :]
+        at, mask = target * width + column, valid & (column < width)
+        tl.store(copy + at, starting_values(source, at, mask, copy.dtype.element_ty, REDUCTION), mask)
 
 
 @kernel

@@ -23,8 +23,8 @@ from onnx2trtplug.sdk import (
 )
 
 from ..common.shapes import tile_length
-from ._atomics import finish_totals, scatter_atomically, start_totals
-from ._buckets import fill_buckets, finish_overflowed, reduce_buckets
+from ._atomics import copy_targets, finish_totals, scatter_atomically, start_totals
+from ._buckets import fill_buckets, reduce_buckets
 from ._routes import Routes
 
 BLOCK = 1024
@@ -44,6 +44,8 @@ class ScatterReduction(Plugin):
     """Atomic addition is as fast as buckets while the totals stay in the L2 cache."""
     least_totals: ClassVar[dict[str, int]] = {"add": 1 << 19, "max": 1 << 15, "min": 1 << 15, "mul": 1}
     """With fewer elements of data, so few threads read the buckets that the reduction's atomic operation is quicker."""
+    least_for_sparse: ClassVar[int] = 1 << 21
+    """With fewer elements of data, widening all of them costs less than the launches that would avoid it."""
     atomic_tile: ClassVar[int] = 1024
     bucket_tile: ClassVar[tuple[int, int]] = (1, 4)
     """The warps of a program that reduces buckets, and the rows that each thread loads at once."""
@@ -56,38 +58,59 @@ class ScatterReduction(Plugin):
             sources.expect("sources", INDICES)
 
     def _launch(self, run: Launcher, data: Buffer, updates: Buffer, routes: Routes) -> None:
-        (y,), edges, width = run.outputs, routes.edges, routes.width
-        run.require(edges < 2**31, "there are 2^31 indices or more")
+        (y,), start = run.outputs, None if self.from_zeros else data
+        run.require(routes.edges < 2**31, "there are 2^31 indices or more")
         wide = self._total_type(data.dtype)
         totals = y if wide == y.dtype else run.workspace(wide, y.size)
-        start = None if self.from_zeros else data
-        rows, bucketed = y.size // maximum(width, 1), self._suits_buckets(y, updates, routes)
+        bucketed = self._suits_buckets(y, updates, routes)
+        with run.only_when(1 - bucketed):
+            self._launch_atomics(run, start, updates, totals, routes)
+        if bucketed != 0:
+            with run.only_when(bucketed):
+                self._launch_buckets(run, (updates, start, totals, y), routes, bucketed)
 
+    def _launch_atomics(
+        self, run: Launcher, start: Buffer | None, updates: Buffer, totals: Buffer, routes: Routes
+    ) -> None:
+        (y,), (grid, tile) = run.outputs, self._edge_tiles(routes)
         counts = run.workspace(int32, y.size) if self.reduction == "mean" else None
-        run(start_totals, cdiv(y.size, BLOCK), start, totals, counts, y.size, self.reduction, BLOCK, when=1 - bucketed)
-        self._scatter(run, (updates, totals, counts, None), routes, steps=1, when=1 - bucketed)
-        if totals is not y or counts is not None:
-            run(finish_totals, cdiv(y.size, BLOCK), totals, counts, y, y.size, BLOCK, when=1 - bucketed)
-        if bucketed == 0:
-            return
+        blocks, walk = cdiv(y.size, BLOCK), (routes.arguments(), (routes.edges, routes.width))
+        # With few updates, only the places that they touch are widened to the type of the totals.
+        is_sparse = 0 if totals is y or counts is not None else self._is_sparse(y, routes)
 
+        run(start_totals, blocks, start, totals, counts, y.size, self.reduction, BLOCK, when=1 - is_sparse)
+        run(start_totals, blocks, start, y, None, y.size, None, BLOCK, when=is_sparse)
+        run(copy_targets, grid, start, totals, *walk, self.reduction, *tile, when=is_sparse)
+        run(scatter_atomically, grid, updates, totals, counts, None, *walk, self.reduction, *tile)
+        run(copy_targets, grid, totals, y, *walk, None, *tile, when=is_sparse)
+        if totals is not y or counts is not None:
+            run(finish_totals, blocks, totals, counts, y, y.size, BLOCK, when=1 - is_sparse)
+
+    def _launch_buckets(self, run: Launcher, tensors: tuple[Any, ...], routes: Routes, bucketed: Dim) -> None:
+        (updates, start, totals, y), edges, width = tensors, routes.edges, routes.width
+        rows, walk = y.size // maximum(width, 1), (routes.arguments(), (edges, width))
         # Twice the mean degree and some more. The workspace's size is a bound that needs no division, because it is
         # worked out for the whole range of each size, and a quotient's range is far too wide.
         capacity = (edges // maximum(rows, 1) + 12) // 4 * 8
-        degrees, overflows = run.workspace(int32, rows * bucketed), run.workspace(int8, edges * bucketed)
-        buckets = (run.workspace(int32, (2 * edges + 24 * rows) * bucketed), degrees, capacity)
-        run(start_totals, cdiv(rows, BLOCK), None, degrees, None, rows, "add", BLOCK, when=bucketed)
-        run(fill_buckets, cdiv(edges, 128), buckets, overflows, routes.arguments(), edges, 128, when=bucketed)
+        # Atomic operations on one sector of the cache take turns, so each of a few counters gets its own.
+        spacing = 1 + 7 * (rows <= 1 << 16)
+        counters = run.workspace(int32, (1 + rows) * spacing * bucketed)
+        buckets = (run.workspace(int32, (2 * edges + 24 * rows) * bucketed), capacity, counters, spacing)
+        overflows = (run.workspace(int32, edges * bucketed), counters)
+        run(start_totals, cdiv(counters.size, BLOCK), None, counters, None, counters.size, None, BLOCK)
+        run(fill_buckets, cdiv(edges, 32), buckets, overflows, start, totals, *walk, self.reduction, 32, num_warps=1)
+
+        # There are seldom any overflows, so a small grid loops over them.
+        grid, tile = self._edge_tiles(routes)
+        grid = (minimum(grid[0], 2 * run.processors), grid[1])
+        run(scatter_atomically, grid, updates, totals, None, overflows, *walk, self.reduction, *tile)
+
         warps, depth = self.bucket_tile
-        tile = warps * 512 // y.dtype.itemsize
-        columns = tile_length(width, min(tile, 256))
-        grid = (cdiv(rows, tile // columns), minimum(cdiv(width, columns), GRID_LIMIT))
-        tensors = (updates, y) if start is None else (updates, y, start)
-        arguments = (tensors, totals, buckets, (rows, width), self.reduction, tile // columns, columns, depth)
-        run(reduce_buckets, grid, *arguments, when=bucketed, num_warps=warps)
-        self._scatter(run, (updates, totals, None, overflows), routes, steps=16, when=bucketed)
-        if totals is not y:
-            run(finish_overflowed, cdiv(rows, 64), totals, y, buckets, (rows, width), 64, 32, when=bucketed)
+        elements = warps * 32 * 16 // y.dtype.itemsize
+        columns = tile_length(width, min(elements, 256))
+        grid = (cdiv(rows, elements // columns), minimum(cdiv(width, columns), GRID_LIMIT))
+        arguments = (*tensors, buckets, (rows, width), self.reduction, elements // columns, columns, depth)
+        run(reduce_buckets, grid, *arguments, num_warps=warps)
 
     def _total_type(self, dtype: np.dtype) -> np.dtype:
         if dtype in FLOATS:
@@ -106,23 +129,16 @@ class ScatterReduction(Plugin):
             suits &= (y.size * 4 > self.most_cached_bytes) & (elements >= 2 * y.size)
         return minimum(suits * 1, 1)
 
-    def _scatter(self, run: Launcher, tensors: tuple[Any, ...], routes: Routes, steps: int, when: Dim) -> None:
+    def _is_sparse(self, y: Buffer, routes: Routes) -> Dim:
+        """Return whether the updates are few. A narrow row costs a whole cache line, which holds 32 totals."""
+        touched = routes.edges * maximum(routes.width, 32)
+        return ((2 * touched < y.size) & (y.size >= self.least_for_sparse)) * 1
+
+    def _edge_tiles(self, routes: Routes) -> tuple[tuple[Dim, Dim], tuple[int, int]]:
+        """Return the grid of a kernel whose programs each take a tile of edges, and the tile's rows and columns."""
         columns = tile_length(routes.width, 128)
         rows = min(self.atomic_tile // columns, 256)
-        grid = (cdiv(routes.edges, rows * steps), minimum(cdiv(routes.width, columns), GRID_LIMIT))
-        sizes = (routes.edges, routes.width)
-        run(
-            scatter_atomically,
-            grid,
-            *tensors,
-            routes.arguments(),
-            sizes,
-            self.reduction,
-            rows,
-            columns,
-            steps,
-            when=when,
-        )
+        return (cdiv(routes.edges, rows), minimum(cdiv(routes.width, columns), GRID_LIMIT)), (rows, columns)
 
     def _combined(self, data: np.ndarray, places: tuple[np.ndarray, ...], updates: np.ndarray) -> np.ndarray:
         """Return the reference's result, for coordinates that are all in range."""

@@ -66,6 +66,25 @@ def test_buckets_with_gathered_messages_and_a_hub_that_overflows(run_plugin, red
     assert_computes(run_plugin, plugin, [data, index, table, sources], expected, dynamic=dynamic)
 
 
+@pytest.mark.parametrize(("reduction", "from_zeros"), [("add", True), ("max", False)])
+def test_several_hubs_overflow_and_keep_their_nans(run_plugin, reduction, from_zeros):
+    data, updates = features(40, 16) * (not from_zeros), features(150, 16, seed=1)
+    index = np.tile([7, 39, 0], 50)[:, None]
+    data[7, 1], updates[0, 2], updates[-1, 3] = 0 if from_zeros else -np.nan, np.nan, -np.nan
+    expected = scattered(data, index, updates, 0, reduction)
+    plugin = with_buckets(ND(reduction=reduction, from_zeros=from_zeros))
+    assert_computes(run_plugin, plugin, [data, index, updates], expected)
+
+
+@pytest.mark.parametrize(("reduction", "dtype"), [("add", float16), ("min", bfloat16), ("max", float16)])
+def test_few_updates_leave_the_other_rows_of_a_large_table_alone(run_plugin, reduction, dtype):
+    data, updates = (9 * features(300, 20)).astype(dtype), (9 * features(6, 20, seed=1)).astype(dtype)
+    index = np.array([[299], [4], [-296], [0], [4], [300]])
+    expected = scattered(data, index[:-1], updates[:-1], 0, reduction)
+    (plugin,) = tuned(ND(reduction=reduction), least_for_sparse=[0]).values()
+    assert_computes(run_plugin, plugin, [data, index, updates], expected, dynamic=True)
+
+
 @pytest.mark.parametrize(("reduction", "dtype"), [("add", int64), ("mul", int64), ("max", int8), ("mean", int32)])
 def test_integers_are_exact(run_plugin, reduction, dtype):
     data, index, updates = integers((4, 3), -9, 9, dtype), integers((9, 1), 0, 4), integers((9, 3), -9, 9, dtype, 1)
