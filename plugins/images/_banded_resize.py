@@ -22,6 +22,7 @@ from onnx2trtplug.sdk import (
     tl,
 )
 
+from ..common.coalescing import prefetch
 from ..common.shapes import fills_vectors
 from ._bands import Band, band_tables
 from ._resampling import Filter
@@ -68,7 +69,9 @@ def add_step(sums: tl.tensor, x: tl.tensor, width: tl.tensor, used: Any, weights
 
 
 @kernel
-def resize_planes(x: tl.tensor, y: tl.tensor, tables: Any, sizes: Any, tile: Any, share: Any) -> None:
+def resize_planes(
+    x: tl.tensor, y: tl.tensor, tables: Any, sizes: Any, tile: Any, share: Any, PREFETCH: tl.constexpr
+) -> None:
     """`sizes` holds the planes, and the height and width of the input and then of the output.
 
     `tile` holds a tile's rows, the lines and the columns of the input that it depends on, and the span of `across`.
@@ -95,7 +98,12 @@ def resize_planes(x: tl.tensor, y: tl.tensor, tables: Any, sizes: Any, tile: Any
     weights = tl.load(down[0][:, None] + tl.arange(0, LINES)[None, :], down[1][:, None], 0.0), across[0], across[1]
     sums, steps = tl.zeros((ROWS, COLUMNS), tl.float32), tl.cdiv(used[1], STEP)
     if share is None:
+        lines = x + tl.minimum(tl.arange(0, LINES), used[0] - 1).to(tl.int64) * width
+        if PREFETCH:
+            prefetch(lines + tl.minimum(STEP, used[1] - 1))
         for step in range(steps):
+            if PREFETCH:
+                prefetch(lines + tl.minimum((step + 2) * STEP, used[1] - 1))
             sums = add_step(sums, x, width, used, weights, step)
         tl.store(y, sums, is_output)
         checks = tl.sum(sums, 1)
@@ -138,16 +146,18 @@ def launch_banded(run: Launcher, x: Buffer, kind: Filter, scales: list[Any]) -> 
     ]
     tables = band_tables(run, bands, kind, x.dtype, suits)
     tile = (rows, _reach(rows, spacings[0], taps[0]), lanes, steps * STEP)
+    share = _planes_per_program(planes, tiles, steps, 2 * run.processors)
 
     for old, new, when in _forms(width, new_width):
-        is_aligned, share = fills_vectors(old, 2), None
-        if is_aligned and not (is_static(steps) and steps > MOST_SHORT_STEPS):
-            share = _planes_per_program(planes, tiles, steps, 2 * run.processors)
+        is_aligned, arguments = fills_vectors(old, 2), (x, y, tables, (planes, height, old, new_height, new), tile)
         # Asynchronous copies are slow unless they move 16 bytes each, and Triton uses them from 4 bytes on.
-        stages = 3 if is_aligned or known_divisor(old) % 2 else 1
-        arguments = (x, y, tables, (planes, height, old, new_height, new), tile, share)
-        grid = tiles * (planes if share is None else cdiv(planes, share))
-        run(resize_planes, grid, *arguments, when=suits * when, num_stages=stages, max_registers=168)
+        options = {"num_stages": 3 if is_aligned or known_divisor(old) % 2 else 1, "max_registers": 168}
+        is_short = (steps <= MOST_SHORT_STEPS) * 1 if is_aligned else 0
+        # With rows of unknown alignment, there are too few registers to have a whole step's loads under way.
+        prefetches = not is_aligned and not is_static(old)
+        with run.only_when(suits * when):
+            run(resize_planes, tiles * cdiv(planes, share), *arguments, share, False, when=is_short, **options)
+            run(resize_planes, tiles * planes, *arguments, None, prefetches, when=1 - is_short, **options)
     return suits
 
 

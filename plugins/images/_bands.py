@@ -12,7 +12,8 @@ from onnx2trtplug.sdk import Buffer, Dim, Launcher, cdiv, int32, is_static, kern
 
 from ._resampling import Filter, locate_outputs, weight_at
 
-ROWS = 4
+ROWS, LANES = 4, 128
+"""The block of weights that a program computes."""
 
 
 class Band(NamedTuple):
@@ -46,11 +47,11 @@ def fill_band(program: tl.tensor, tables: Any, band: Any, F: tl.constexpr) -> No
         after += tl.where(position > last, weight, 0.0)
     whole, low, high = tl.sum(total, 1)[:, None], tl.sum(before, 1)[:, None], tl.sum(after, 1)[:, None]
     factor = 1 / tl.where(whole == 0, 1.0, whole)
-    for at in range(0, tl.cast(span, tl.int32), 32):
-        position = start + at + lane
-        weight = tl.where(position <= last, weight_at(position, centre, shrink, length, F), 0.0)
-        weight += tl.where(position == 0, low, 0.0) + tl.where(position == last, high, 0.0)
-        tl.store(tables[1] + row.to(tl.int64) * span + at + lane, weight * factor, row < resized)
+    for part in tl.static_range(0, LANES, 32):
+        at = tl.program_id(2) * LANES + part + lane
+        weight = tl.where(start + at <= last, weight_at(start + at, centre, shrink, length, F), 0.0)
+        weight += tl.where(start + at == 0, low, 0.0) + tl.where(start + at == last, high, 0.0)
+        tl.store(tables[1] + row.to(tl.int64) * span + at, weight * factor, (row < resized) & (at < span))
 
 
 @kernel
@@ -67,7 +68,8 @@ def band_tables(run: Launcher, bands: list[Band], kind: Filter, dtype: np.dtype,
     if all(is_static(band.length, band.resized) for band in bands):
         return [tuple(map(run.constant, _dense_band(band, kind, dtype))) for band in bands]
     tables: list[Any] = [(run.workspace(int32, b.resized), run.workspace(dtype, b.most_weights)) for b in bands]
-    grid = (cdiv(maximum(bands[0].resized, bands[1].resized), ROWS), 2)
+    rows, span = maximum(bands[0].resized, bands[1].resized), maximum(bands[0].span, bands[1].span)
+    grid = (cdiv(rows, ROWS), 2, cdiv(span, LANES))
     run(make_bands, grid, tables, [band[:-1] for band in bands], kind, when=when)
     return tables
 
