@@ -173,11 +173,13 @@ class DeformConv(Plugin):
         outputs = max(tile_length(geometry.outputs // self.group, 128 if dtype == float32 else 256), 16)
         depth = max(tile_length(geometry.segment, 32 if is_wide else 64), 16)
         tile = Tile(64, outputs, depth, warps=8 if outputs > 64 else 4)
-        if geometry.taps * geometry.channels // self.group < 512 or geometry.taps < 4:
+        if geometry.taps < 4:
             return [(1, tile)]
         # Splitting pays while all programs still run at once, which on an H100 is up to 132.
         count = batch * cdiv(area, tile.pixels) * self.group * cdiv(geometry.outputs // self.group, outputs)
         splits = {4: count <= 33, 2: (count > 33) & (count <= 66), 1: count > 66}
+        if geometry.taps * geometry.channels // self.group < 512:  # Halving so short a sum saves little.
+            splits = {4: count <= 33, 1: count > 33}
         return [(when * 1, replace(tile, splits=number)) for number, when in splits.items()]
 
 
