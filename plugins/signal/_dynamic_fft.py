@@ -32,8 +32,8 @@ LOADS = 8
 """The elements that a thread reads at once."""
 MOST_DIRECT = 101
 """With a larger radix, the direct pass is slower than Bluestein's algorithm."""
-FILTER_BUTTERFLIES = tuple(map(butterfly_of, (7, 5, 3, 4, 2)))
-"""One program transforms Bluestein's filter, so its code should be short more than quick."""
+FILTER_BUTTERFLIES = tuple(map(butterfly_of, (16, 7, 5, 3, 2)))
+"""One program transforms Bluestein's filter, so short code matters more than speed. `room_for` needs the 16."""
 
 
 @kernel

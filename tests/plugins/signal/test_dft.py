@@ -89,6 +89,10 @@ def test_a_signal_that_is_too_long_for_shared_memory(run_plugin, kind, length, d
     check(run_plugin, kind, (1, length), dynamic=dynamic)
 
 
+def test_the_longest_padded_signal_fits_in_shared_memory(run_plugin):
+    check(run_plugin, "fft", (1, 4093), dynamic=True)
+
+
 def test_nan_stays_in_its_own_signal(run_plugin):
     x = features(3, 8, 1)
     x[1, 2] = np.nan
