@@ -54,7 +54,7 @@ def test_persistent_kernel_covers_every_tile(run_plugin, monkeypatch, n, columns
     assert chosen[0][1].persistent
     # It is meant for sizes that the interpreter would take minutes over.
     monkeypatch.setattr(module, "tiles", lambda run, *_: [(1, chosen[0][1]._replace(columns=columns, stages=2))])
-    check(run_plugin, (1100, 72), n, float16, True, dynamic=True)
+    check(run_plugin, (1100, 72), n, float16, True, dynamic=True, targets=[90])
 
 
 @pytest.mark.parametrize(("rows", "k", "n"), [(70, 264, 40), (130, 1100, 67), (64, 72, 8), (9, 72, 72)])

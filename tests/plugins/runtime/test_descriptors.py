@@ -26,7 +26,7 @@ def test_follow_the_sizes_and_addresses_of_each_call(run_plugin, dtype):
     if run_plugin.on_gpu and gpu_architecture() < 90:
         pytest.skip("needs SM 90 or later")
     x = np.random.default_rng(0).integers(-9, 9, (70, 112)).astype(dtype)
-    run = run_plugin.prepare(AddByDescriptors(), x, dynamic=True)
+    run = run_plugin.prepare(AddByDescriptors(), x, dynamic=True, targets=[90])
     for rows in (70, 0, 3, 3, 70):
         np.testing.assert_array_equal(run(x[:rows])[0], x[:rows] + np.arange(112, dtype=dtype))
 
