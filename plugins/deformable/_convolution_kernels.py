@@ -31,6 +31,8 @@ class Tile:
     outputs: int
     depth: int
     warps: int
+    registers: int | None
+    """A limit that lets several programs share a processor."""
     splits: int = 1
     """The programs that share the taps of one tile, when the tiles alone are too few to fill the GPU."""
 

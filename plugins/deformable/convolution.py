@@ -104,7 +104,7 @@ class DeformConv(Plugin):
             factors = _channels_last(run, weight, (segments // self.group, given, padded))
 
         inputs = (offset,) if mask is None else (offset, mask)
-        for when, tile in self._tiles(geometry, x.dtype, batch, area):
+        for when, tile in self._tiles(run, geometry, x.dtype, batch, area):
             target = y if tile.splits == 1 else run.workspace(float32, minimum(y.size, SPLIT_ELEMENTS) * tile.splits)
             columns = self.group * cdiv(geometry.outputs // self.group, tile.outputs)
             grid = (batch * cdiv(area, tile.pixels), columns, tile.splits)
@@ -167,12 +167,17 @@ class DeformConv(Plugin):
         listed = [("offset", offset, taps * len(sizes)), ("mask", mask, taps)]
         return [(name, given, (x.shape[0], count, *sizes)) for name, given, count in listed if given is not None]
 
-    def _tiles(self, geometry: Geometry, dtype: np.dtype, batch: Dim, area: Dim) -> list[tuple[Dim, Tile]]:
+    def _tiles(
+        self, run: Launcher, geometry: Geometry, dtype: np.dtype, batch: Dim, area: Dim
+    ) -> list[tuple[Dim, Tile]]:
         """Return each tile with the condition under which it is used."""
         is_wide = dtype == float32 or len(geometry.window) > 2
         outputs = max(tile_length(geometry.outputs // self.group, 128 if dtype == float32 else 256), 16)
         depth = max(tile_length(geometry.segment, 32 if is_wide else 64), 16)
-        tile = Tile(64, outputs, depth, warps=8 if outputs > 64 else 4)
+        registers = None if dtype == float32 or outputs > 128 else 128 if outputs > 64 else 168
+        if run.targets == (90,) and (outputs, depth) == (256, 64) and geometry.segment > 128 and geometry.segment % 64:
+            depth, registers = 32, 128  # Less of each step is padding, and two programs fit on a processor.
+        tile = Tile(64, outputs, depth, 8 if outputs > 64 else 4, registers)
         if geometry.taps < 4:
             return [(1, tile)]
         # Splitting pays while all programs still run at once, which on an H100 is up to 132.
@@ -184,11 +189,10 @@ class DeformConv(Plugin):
 
 
 def _options(run: Launcher, tile: Tile, dtype: np.dtype) -> dict[str, Any]:
-    """Return the settings for compiling `convolve`. The limit on registers lets several programs share a processor."""
+    """Return the settings for compiling `convolve`."""
     # Only Hopper has the shared memory for three stages of the widest weights.
     stages = 3 if dtype != float32 and (run.targets == (90,) or tile.outputs <= 128) else 2
-    registers = None if dtype == float32 or tile.outputs > 128 else 128 if tile.warps == 8 else 168
-    return {"num_warps": tile.warps, "num_stages": stages, "max_registers": registers}
+    return {"num_warps": tile.warps, "num_stages": stages, "max_registers": tile.registers}
 
 
 def _padded_segment(segment: int, dtype: np.dtype) -> int:

@@ -40,6 +40,11 @@ def test_agrees_with_torchvision(run_plugin, dtype, channels):
     assert_computes(run_plugin, plugin, inputs, oracle(*inputs), constants=[1, 3], dynamic=DYNAMIC)
 
 
+def test_a_wide_layer_whose_channels_leave_a_remainder_on_hopper(run_plugin):
+    plugin, inputs, oracle = make((1, 136, 5, 6), 136, dtype=float16)
+    assert_computes(run_plugin, plugin, inputs, oracle(*inputs), constants=[1, 3], targets=[90])
+
+
 def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
