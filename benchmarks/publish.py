@@ -1,4 +1,4 @@
-"""Publishes the results of the kernel or the network benchmarks: `python -m benchmarks.publish RESULTS.json`.
+"""Publishes the results of the kernel or the network benchmarks: `python -m benchmarks.publish RESULTS.json ...`.
 
 It writes the networks and the kernels' summary in docs/performance.md, and the kernels' full table and chart in
 docs/kernel-times.md.
@@ -173,8 +173,23 @@ def replace_table(page: Path, name: str, lines: Iterable[str]) -> None:
     page.write_text(updated, encoding="utf-8")
 
 
+def merge(reports: list[dict[str, Any]]) -> dict[str, Any]:
+    """Join runs of the kernel benchmarks that each timed some of the rows. A row that occurs twice is the later one."""
+    if len(reports) == 1:
+        return reports[0]
+    if any("networks" in report for report in reports):
+        sys.exit("Only results of the kernel benchmarks can be joined. Publish those of the networks alone.")
+    for key in "gpu", "torch", "triton", "seed":
+        if len(values := {str(report[key]) for report in reports}) > 1:
+            sys.exit(f"The runs differ in their {key} ({', '.join(sorted(values))}). Repeat them with the same one.")
+    cases: dict[str, dict[str, Result]] = {}
+    for row in (row for report in reports for row in report["rows"]):
+        cases.setdefault(row["name"], {})[row["size"]] = row
+    return reports[0] | {"rows": [row for sizes in cases.values() for row in sizes.values()]}
+
+
 def main() -> None:
-    report = json.loads(Path(sys.argv[1]).read_text())
+    report = merge([json.loads(Path(name).read_text()) for name in sys.argv[1:] or sys.exit(__doc__)])
     rows = report.get("networks") or report["rows"]
     if failed := [f"{row['name']} {row['size']}" for row in rows if row["failures"]]:
         sys.exit(f"These rows failed, so there is nothing to publish: {', '.join(failed)}")

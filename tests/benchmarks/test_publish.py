@@ -30,6 +30,16 @@ def test_the_summary_has_the_default_rules_and_the_full_table_has_every_row(tmp_
     assert table.count("usual: rows 8") == 3 and "7.00x" in table
 
 
+def test_runs_are_joined_by_case_and_the_later_row_wins():
+    run = {"gpu": "H100", "torch": "2", "triton": "3", "seed": 0}
+    large = result("Sort", 3) | {"size": "large"}
+    first = run | {"rows": [result("Sort", 1), result("Gelu", 2)]}
+    second = run | {"rows": [large, result("Sort", 4)]}
+    assert publish.merge([first, second])["rows"] == [result("Sort", 4), large, result("Gelu", 2)]
+    with pytest.raises(SystemExit, match=r"gpu \(H100, H200\)"):
+        publish.merge([first, second | {"gpu": "H200"}])
+
+
 def test_a_network_is_compared_with_its_fastest_peer_unless_it_has_no_plugins():
     ours = {"default": {"plugins": 0, "time": 100}, "--rule relu6": {"plugins": 35, "time": 125, "rest": 80}}
     row = {"title": "Net", "peers": {"slow": 200, "fast": 100}, "ours": ours}
