@@ -229,7 +229,9 @@ def _known_values(node: Node, tensor: Tensor) -> tuple[Any, ...] | None:
         return tuple(tensor.elements.flat)
     if not tensor.constant or tensor.dtype is None:
         return None
-    if (tensor.dtype.kind == "i" or node.op in _SHAPED_BY_FLOATS) and is_few(tensor):
+    # A Split has a size for each output, however many those are.
+    is_short = is_few(tensor) or (node.op == "Split" and tensor.shape == (len(node.outputs),))
+    if (tensor.dtype.kind == "i" or node.op in _SHAPED_BY_FLOATS) and is_short:
         with suppress(Unsupported):
             return (tensor.value.tobytes(),)
     return None

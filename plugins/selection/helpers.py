@@ -7,6 +7,7 @@ from onnx2trtplug.sdk.graph import Tensor, has_data_dependent_size, numbers, siz
 
 _FEW = 8
 _LARGEST_SHAPE_TENSOR = 64
+_NEVER_ON_THE_HOST = ("ArgMax", "ArgMin", "TopK")
 _LOOPS = ("GRU", "LSTM", "Loop", "RNN", "Scan")
 _SLICING = ("Slice", "Split", "TopK")
 
@@ -74,13 +75,18 @@ def is_size_from_floats(y: Tensor) -> bool:
         return outputs if is_one else [each for each in outputs if _is_few_integers(each) and _count(each) != 1]
 
     is_size = any(tensor in size_inputs(node) for tensor in _reach(y, results) for node in tensor.readers)
-    return is_size and any(map(_cannot_be_on_the_host, _reach(y, _inputs)))
+    return is_size and is_size_from_data(y)
 
 
 @helper
 def is_size_from_data(sizes: Tensor) -> bool:
     """Return whether the GPU computes any of these sizes."""
-    return any(map(_cannot_be_on_the_host, _reach(sizes, _inputs))) and not sizes.from_shapes
+    if sizes.from_shapes:
+        return False
+    wanted_on_the_host = _reach(
+        sizes, lambda t: [] if t.producer and t.producer.op in _NEVER_ON_THE_HOST else _inputs(t)
+    )
+    return any(map(_cannot_be_on_the_host, _reach(sizes, _inputs))) or any(map(_is_long_input, wanted_on_the_host))
 
 
 @helper
@@ -120,6 +126,12 @@ def _cannot_be_on_the_host(tensor: Tensor) -> bool:
     is_small_input = tensor.producer is None and _count(tensor) in range(_LARGEST_SHAPE_TENSOR + 1)
     is_refused = is_small_input and (tensor.dtype not in INDICES or tensor.spec.rank > 1)
     return is_refused or tensor.dtype in FLOATS or _is_from_plugin(tensor)
+
+
+def _is_long_input(tensor: Tensor) -> bool:
+    """TensorRT also tries to take an input of any static size on the host, such as a mask or the ids of nodes."""
+    count = _count(tensor)
+    return tensor in tensor.graph.inputs and isinstance(count, int) and count > _LARGEST_SHAPE_TENSOR
 
 
 def _is_like_a_shape(tensor: Tensor) -> bool:

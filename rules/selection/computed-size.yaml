@@ -1,12 +1,12 @@
 version: 1
 rule: computed-size
-summary: A size that the model computes from floats, such as the length of synthesised speech, in a form that builds
+summary: A size that the model computes from data, such as the length of synthesised speech, in a form that builds
 fallback: true
 operators:
   op: ArgMax ArgMin Cast Gather ReduceMax ReduceMin ReduceSum Reshape Slice Squeeze
 functions:
-  # TensorRT tries to compute a size on the host, as far back as the model's inputs, and fails at one that holds floats.
-  # It stops at a CumSum, which changes nothing along an axis of one element.
+  # TensorRT tries to compute a size on the host, as far back as the model's inputs, and fails at one that is not a short
+  # list of integers. It stops at a CumSum, which changes nothing along an axis of one element.
   # The builder needs an upper bound. Given one that memory could hold, it would reserve all of that in advance.
   bounded(t, old): Min(CumSum(Reshape(t, [1] if size(old) == 1 else [size(old), 1]), -1), 2**24)
   on_device(t, old): Squeeze(bounded(t, old), [0]) if rank(old) == 0 else Reshape(bounded(t, old), shape(old))
@@ -58,7 +58,18 @@ examples:
         sizes = Concat <axis = 0> (leading, whole)
         y = Resize <mode = "linear"> (x, "", "", sizes)
       }
+    - |
+      graphs (int64[100] ids) => (float[?] zeros) <int64[1] one = {1}> {
+        last = ReduceMax(ids)
+        count = Add(last, one)
+        zeros = ConstantOfShape(count)
+      }
   no_match:
+    - |
+      already_on_the_gpu (int64[100] ids) => (float[?] zeros) {
+        end = ArgMax(ids)
+        zeros = ConstantOfShape(end)
+      }
     - |
       from_integers (int64[2] lengths) => (int64[?] steps) <int64 zero = {0}, int64 one = {1}> {
         longest = ReduceMax <keepdims = 0> (lengths)

@@ -82,6 +82,28 @@ def test_it_becomes_an_engine_whose_waits_are_counted(tmp_path, function, arrays
     assert waits_in_engine(tmp_path) == waits
 
 
+def count_ids(ids):
+    return ids.new_zeros(ids.max() + 1).scatter_add(0, ids, torch.ones_like(ids))
+
+
+def repeat_by_counts(x, counts):
+    return x.repeat_interleave(counts, 0)
+
+
+@pytest.mark.parametrize(
+    ("function", "arrays"),
+    [
+        (count_ids, [np.arange(65) // 9]),
+        (cut_off_padding, [features(4, 32), np.arange(32) < np.array([[3], [20], [0], [9]])]),
+        pytest.param(cut_off_padding, [features(4, 32), integers((4, 32), 0, 2)], marks=slow),
+        pytest.param(repeat_by_counts, [features(65, 2), integers((65,), 0, 3)], marks=slow),
+    ],
+)
+def test_a_size_may_follow_from_a_static_input_that_is_too_long_for_a_shape(tmp_path, function, arrays):
+    rewrite_function(function, arrays, tmp_path)
+    assert waits_in_engine(tmp_path) == 1
+
+
 def valid_frames(x, lengths):
     return x[:, : lengths.max()][torch.arange(lengths.max()) < lengths[:, None]]
 
