@@ -6,29 +6,54 @@ needs a range for every value, and no default range fits if the values must agre
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ..control_flow.new_nodes import NewNodes
 from ..graph import Model, Tensor
+from ..graph.data_sizes import is_like_a_shape
 from ..graph.folding import is_few
 from ..graph.infer import Inference
+from ..graph.model import discard
 from ..graph.operators import op_of, reach
 from ..graph.schemas import READS_ONLY_SHAPE
 from ..profiles.ports import Port
 from ..profiles.requests import Requests, element_names, fed_inputs
 
 _OPSET_OF_CUMSUM = 11
+_LONGEST_PADS = 16
+"""Two for each of eight axes. No list that describes a shape is longer."""
 _READING_LENGTHS = ("ReduceMax", "ReduceMin", "ReduceSum", "Range")
 
 
-def take_lengths_as_data(model: Model, requests: Sequence[Requests], ports: Sequence[Port]) -> list[Tensor]:
-    """Change each such input for whose values the user gave no range, and return those inputs."""
+def choices_of_data(model: Model, requests: Sequence[Requests], ports: Sequence[Port]) -> list[tuple[Tensor, ...]]:
+    """Return the sets of inputs to take as data, in the order in which to try them. The user gave these no ranges.
+
+    A shape saves a wait, so a few lengths stay one if that builds. A long list, such as the graph that each node
+    belongs to, is data from the start: the engine would refuse whatever values the default range leaves out.
+    """
     names, given = {port.name for port in ports if port.holds_shape}, {name for each in requests for name in each}
     guessed = [t for t in fed_inputs(model) if t.name in names and given.isdisjoint(element_names(t))]
-    lengths = list(filter(_holds_lengths, guessed)) if model.opset >= _OPSET_OF_CUMSUM else []
-    for tensor in lengths:
-        _pass_through_the_gpu(tensor)
-    return lengths
+    lengths = tuple(filter(_may_be_data, guessed)) if model.opset >= _OPSET_OF_CUMSUM else ()
+    return list(dict.fromkeys([tuple(t for t in lengths if not is_like_a_shape(t)), lengths, ()]))
+
+
+@contextmanager
+def taken_as_data(lengths: Sequence[Tensor]) -> Iterator[None]:
+    """Change the model so that TensorRT takes these inputs as data. An error in the block undoes that."""
+    copies = {tensor: _pass_through_the_gpu(tensor) for tensor in lengths}
+    try:
+        yield
+    except Exception:
+        for tensor, same in copies.items():
+            for node in list(same.readers):
+                node.replace_input(same, tensor)
+            discard(same)
+        raise
+
+
+def _may_be_data(tensor: Tensor) -> bool:
+    return len(element_names(tensor)) > _LONGEST_PADS or _holds_lengths(tensor)
 
 
 def _holds_lengths(tensor: Tensor) -> bool:
@@ -36,10 +61,11 @@ def _holds_lengths(tensor: Tensor) -> bool:
     return any(op_of(node) in _READING_LENGTHS for each in following for node in each.readers)
 
 
-def _pass_through_the_gpu(tensor: Tensor) -> None:
+def _pass_through_the_gpu(tensor: Tensor) -> Tensor:
     """The host does not compute a CumSum, which changes nothing along an axis of one element."""
     readers = [node for node in tensor.readers if node.op not in READS_ONLY_SHAPE]
     new = NewNodes(tensor.graph, Inference(tensor.graph.model), tensor.name)
     same = new.add("Reshape", new.add("CumSum", new.add("Reshape", tensor, [-1, 1]), 1), list(tensor.spec.shape))
     for node in readers:
         node.replace_input(tensor, same)
+    return same

@@ -11,6 +11,7 @@ from pathlib import Path
 from .. import report
 from ..errors import BackendError, InputError
 from ..graph import Model, Node, save, schemas
+from ..graph.data_sizes import is_like_a_shape
 from ..lowering import CREATOR, Lowering
 from ..options import Options
 from ..plugin_api.registry import Creator, Registry
@@ -22,12 +23,13 @@ from ..system.outputs import Outputs, scratch_folder
 from ..system.paths import RUNTIME_LIBRARY, is_python, runtime_library
 from .backends import FULL, PORTABLE_TARGETS, RTX
 from .diagnosis import Advice, Diagnosis, is_about_shapes, plain
-from .lengths import take_lengths_as_data
+from .lengths import choices_of_data, taken_as_data
 from .messages import BuildRequest, Built, Parsed, Port
 from .misreadings import creator_of, is_mistaken_for_built_in, refuse_undeclared_attributes
 from .process import TensorRT
 from .shared_sizes import hide_shared_sizes
 from .size_bounds import with_higher_bounds
+from .workspace_bounds import bound_refused_workspaces
 
 _log = logging.getLogger(__name__)
 _ROUTINE = re.compile(
@@ -50,6 +52,8 @@ class Build:
         """`last_resort` is called if the builder fails. It returns whether it has changed the model for another try."""
         self._advise, self._last_resort = advise, last_resort
         self._tensorrt, self._options, self._outputs, self._engine = tensorrt, options, outputs, engine
+        self._reworded: dict[str, str] = {}
+        """For a warning of a failed try, what the user should know about its remedy."""
 
     def run(
         self,
@@ -69,22 +73,19 @@ class Build:
             parsed = self._parse(model, requests, scratch)
             self._count_plugin_layers(parsed, [*creators, *ours])
             embed = list(libraries) if self._options.embed_plugins else []
-
-            def build(parsed: Parsed) -> list[Ranges]:
-                profiles = complete_ranges(model, requests, parsed.inputs)
-                record.shapes = describe_profiles(model, profiles, requests, parsed.inputs)
-                self._build(model, lowering, profiles, parsed, embed, scratch)
-                return profiles
-
-            try:
-                profiles, lengths = build(parsed), []
-            except InputError as misfit:
-                if not (lengths := take_lengths_as_data(model, requests, parsed.inputs)):
-                    raise
+            failures: list[InputError | BackendError] = []
+            for lengths in choices_of_data(model, requests, parsed.inputs):
                 try:
-                    profiles = build(parsed := self._parse(model, requests, scratch))
-                except (InputError, BackendError):
-                    raise misfit from None
+                    with taken_as_data(lengths):
+                        parsed = self._parse(model, requests, scratch) if lengths or failures else parsed
+                        profiles = complete_ranges(model, requests, parsed.inputs)
+                        record.shapes = describe_profiles(model, profiles, requests, parsed.inputs)
+                        self._build(model, lowering, profiles, parsed, embed, scratch)
+                    break
+                except (InputError, BackendError) as failure:
+                    failures.append(failure)
+            else:
+                raise failures[0]
         for data in lowering.files:
             data.write(self._beside_engine(data.name))
         if ours:
@@ -104,7 +105,7 @@ class Build:
             runs_on_newer_gpus=self._is_portable(),
             kernels_run_on=lowering.runs_on,
             plugin_layers=parsed.plugin_layers,
-            host_waits=lowering.host_waits + len(lengths),
+            host_waits=lowering.host_waits + sum(map(is_like_a_shape, lengths)),  # The longer ones are counted.
             libraries=list(libraries.values()),
             data_files=[str(self._engine.with_name(data.name)) for data in lowering.files],
             inputs=_describe_ports(parsed.inputs),
@@ -213,6 +214,10 @@ class Build:
         built = with_best_bounds(has_changed=False)
         if not built.succeeded and hide_shared_sizes(model, self._tensorrt.errors):
             built = with_best_bounds(has_changed=True)
+        bounded = bound_refused_workspaces(model, lowering.with_workspace, profiles, self._tensorrt.warnings)
+        while not built.succeeded and (reworded := next(bounded, None)):
+            self._reworded.update([reworded])
+            built = with_best_bounds(has_changed=True)
         if not built.succeeded and not is_about_shapes(self._tensorrt.errors) and self._last_resort():
             built = with_best_bounds(has_changed=True)
         if not built.succeeded:
@@ -221,7 +226,8 @@ class Build:
             self._outputs.stage(timings).write_bytes(built.timings)
 
     def _warnings(self, model: Model, profiles: Sequence[Ranges]) -> list[str]:
-        warnings = [plain(text) for text in self._tensorrt.warnings if not _ROUTINE.search(text)]
+        unusual = [text for text in self._tensorrt.warnings if not _ROUTINE.search(text)]
+        warnings = [plain(self._reworded.get(text, text)) for text in unusual]
         if self._options.timing_cache and self._tensorrt.backend.name == RTX:
             warnings = [text for text in warnings if "timing cache" not in text]
             warnings.append("TensorRT-RTX times no kernels as it builds, so --timing-cache has no effect on it.")

@@ -101,12 +101,12 @@ def computed_sizes(model: Model) -> set[Node]:
         seen.add(tensor)
         computed = [each for each in node.inputs if each and not each.from_shapes]
         is_on_gpu = node.plugin is not None or node.bodies or node.op == "CumSum"  # The host computes none of these.
-        if not is_on_gpu and all(map(_is_like_a_shape, computed)):
+        if not is_on_gpu and all(map(is_like_a_shape, computed)):
             pending += computed
         else:
             sources.add(node)
     return sources
 
 
-def _is_like_a_shape(tensor: Tensor) -> bool:
+def is_like_a_shape(tensor: Tensor) -> bool:
     return tensor.shape is not None and len(tensor.shape) <= 1 and all(size in range(9) for size in tensor.shape)
