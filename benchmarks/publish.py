@@ -174,7 +174,7 @@ def replace_table(page: Path, name: str, lines: Iterable[str]) -> None:
 
 
 def merge(reports: list[dict[str, Any]]) -> dict[str, Any]:
-    """Join runs of the kernel benchmarks that each timed some of the rows. A row that occurs twice is the later one."""
+    """Join runs of the kernel benchmarks that each timed some of the rows. Of repeated rows, the last is kept."""
     if len(reports) == 1:
         return reports[0]
     if any("networks" in report for report in reports):
@@ -189,7 +189,9 @@ def merge(reports: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def main() -> None:
-    report = merge([json.loads(Path(name).read_text()) for name in sys.argv[1:] or sys.exit(__doc__)])
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    report = merge([json.loads(Path(name).read_text()) for name in sys.argv[1:]])
     rows = report.get("networks") or report["rows"]
     if failed := [f"{row['name']} {row['size']}" for row in rows if row["failures"]]:
         sys.exit(f"These rows failed, so there is nothing to publish: {', '.join(failed)}")

@@ -1,4 +1,4 @@
-"""Has TensorRT take the lengths of sequences as data on the GPU, where it would take them as a shape on the host.
+"""Has TensorRT take lists of lengths or ids as data on the GPU, where it would take them as a shape on the host.
 
 TensorRT does that with any short list of integers from which a size follows, as in `arange(lengths.max())`. It then
 needs a range for every value, and no default range fits if the values must agree with the sizes of other inputs.
@@ -22,20 +22,22 @@ from ..profiles.requests import Requests, element_names, fed_inputs
 
 _OPSET_OF_CUMSUM = 11
 _LONGEST_PADS = 16
-"""Two for each of eight axes. No list that describes a shape is longer."""
+"""A Pad takes two numbers for each of up to eight axes. No other list that describes a shape is as long."""
 _READING_LENGTHS = ("ReduceMax", "ReduceMin", "ReduceSum", "Range")
 
 
-def choices_of_data(model: Model, requests: Sequence[Requests], ports: Sequence[Port]) -> list[tuple[Tensor, ...]]:
-    """Return the sets of inputs to take as data, in the order in which to try them. The user gave these no ranges.
+def data_input_sets(model: Model, requests: Sequence[Requests], ports: Sequence[Port]) -> list[tuple[Tensor, ...]]:
+    """Return the sets of inputs to take as data, in the order in which to try them.
 
-    A shape saves a wait, so a few lengths stay one if that builds. A long list, such as the graph that each node
-    belongs to, is data from the start: the engine would refuse whatever values the default range leaves out.
+    An input whose values the user gave a range is in no set. A short list is first tried as a shape, which saves a
+    wait. A long list, such as each node's graph id, is first tried as data, since the engine would refuse the values
+    that the default range leaves out.
     """
     names, given = {port.name for port in ports if port.holds_shape}, {name for each in requests for name in each}
     guessed = [t for t in fed_inputs(model) if t.name in names and given.isdisjoint(element_names(t))]
     lengths = tuple(filter(_may_be_data, guessed)) if model.opset >= _OPSET_OF_CUMSUM else ()
-    return list(dict.fromkeys([tuple(t for t in lengths if not is_like_a_shape(t)), lengths, ()]))
+    long_lists = tuple(tensor for tensor in lengths if not is_like_a_shape(tensor))
+    return list(dict.fromkeys([long_lists, lengths, ()]))
 
 
 @contextmanager

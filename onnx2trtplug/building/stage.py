@@ -23,7 +23,7 @@ from ..system.outputs import Outputs, scratch_folder
 from ..system.paths import RUNTIME_LIBRARY, is_python, runtime_library
 from .backends import FULL, PORTABLE_TARGETS, RTX
 from .diagnosis import Advice, Diagnosis, is_about_shapes, plain
-from .lengths import choices_of_data, taken_as_data
+from .lengths import data_input_sets, taken_as_data
 from .messages import BuildRequest, Built, Parsed, Port
 from .misreadings import creator_of, is_mistaken_for_built_in, refuse_undeclared_attributes
 from .process import TensorRT
@@ -53,7 +53,7 @@ class Build:
         self._advise, self._last_resort = advise, last_resort
         self._tensorrt, self._options, self._outputs, self._engine = tensorrt, options, outputs, engine
         self._reworded: dict[str, str] = {}
-        """For a warning of a failed try, what the user should know about its remedy."""
+        """Maps a warning from a failed build to the text that the user sees in its place."""
 
     def run(
         self,
@@ -74,7 +74,7 @@ class Build:
             self._count_plugin_layers(parsed, [*creators, *ours])
             embed = list(libraries) if self._options.embed_plugins else []
             failures: list[InputError | BackendError] = []
-            for lengths in choices_of_data(model, requests, parsed.inputs):
+            for lengths in data_input_sets(model, requests, parsed.inputs):
                 try:
                     with taken_as_data(lengths):
                         parsed = self._parse(model, requests, scratch) if lengths or failures else parsed
@@ -105,7 +105,8 @@ class Build:
             runs_on_newer_gpus=self._is_portable(),
             kernels_run_on=lowering.runs_on,
             plugin_layers=parsed.plugin_layers,
-            host_waits=lowering.host_waits + sum(map(is_like_a_shape, lengths)),  # The longer ones are counted.
+            # Lowering has counted the wait for each long list, but took the short ones for shapes.
+            host_waits=lowering.host_waits + sum(map(is_like_a_shape, lengths)),
             libraries=list(libraries.values()),
             data_files=[str(self._engine.with_name(data.name)) for data in lowering.files],
             inputs=_describe_ports(parsed.inputs),
@@ -214,9 +215,10 @@ class Build:
         built = with_best_bounds(has_changed=False)
         if not built.succeeded and hide_shared_sizes(model, self._tensorrt.errors):
             built = with_best_bounds(has_changed=True)
-        bounded = bound_refused_workspaces(model, lowering.with_workspace, profiles, self._tensorrt.warnings)
-        while not built.succeeded and (reworded := next(bounded, None)):
-            self._reworded.update([reworded])
+        remedies = bound_refused_workspaces(model, lowering.with_workspace, profiles, self._tensorrt.warnings)
+        while not built.succeeded and (remedy := next(remedies, None)):
+            warning, new_limit = remedy
+            self._reworded[warning] = new_limit
             built = with_best_bounds(has_changed=True)
         if not built.succeeded and not is_about_shapes(self._tensorrt.errors) and self._last_resort():
             built = with_best_bounds(has_changed=True)

@@ -1,7 +1,7 @@
 """Bounds the computed sizes that a plugin's workspace grows with, since the builder reserves it at its largest.
 
-A size that follows from integers alone has no bound, and the builder forgets a bound at the output of a plugin. Sorting
-the result of `bincount` meets both cases.
+A size that follows from integers alone has no bound, and the builder forgets a bound at the output of a plugin, such
+as the scatter in `bincount`.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def bound_refused_workspaces(
 
 
 def _choose_bounds(tensor: Tensor, largest: Mapping[str, int]) -> dict[int, int]:
-    """Share the elements that the other axes leave among the axes whose sizes are computed."""
+    """Return one bound for all the computed axes, chosen so that the whole tensor has about `_MOST_ELEMENTS`."""
     sizes = [substitute(size, largest) for size in tensor.shape or ()]
     computed = [axis for axis, size in enumerate(sizes) if symbols(size)]
     left = _MOST_ELEMENTS / max(1, math.prod(size for size in sizes if isinstance(size, int)))

@@ -229,9 +229,10 @@ def _known_values(node: Node, tensor: Tensor) -> tuple[Any, ...] | None:
         return tuple(tensor.elements.flat)
     if not tensor.constant or tensor.dtype is None:
         return None
-    # A Split has a size for each output, however many those are.
-    is_short = is_few(tensor) or (node.op == "Split" and tensor.shape == (len(node.outputs),))
-    if (tensor.dtype.kind == "i" or node.op in _SHAPED_BY_FLOATS) and is_short:
+    if tensor.dtype.kind != "i" and node.op not in _SHAPED_BY_FLOATS:
+        return None
+    # A Split lists one size for each of its outputs, and may have more than a few.
+    if is_few(tensor) or (node.op == "Split" and tensor.shape == (len(node.outputs),)):
         with suppress(Unsupported):
             return (tensor.value.tobytes(),)
     return None

@@ -83,9 +83,7 @@ def is_size_from_data(sizes: Tensor) -> bool:
     """Return whether the GPU computes any of these sizes."""
     if sizes.from_shapes:
         return False
-    wanted_on_the_host = _reach(
-        sizes, lambda t: [] if t.producer and t.producer.op in _NEVER_ON_THE_HOST else _inputs(t)
-    )
+    wanted_on_the_host = _reach(sizes, _inputs_on_the_host)
     return any(map(_cannot_be_on_the_host, _reach(sizes, _inputs))) or any(map(_is_long_input, wanted_on_the_host))
 
 
@@ -98,6 +96,11 @@ def comes_after_a_loop(x: Tensor) -> bool:
 def _inputs(tensor: Tensor) -> list[Tensor]:
     """Return the tensors whose values, and not only whose shapes, `tensor` is computed from."""
     return [each for each in (tensor.producer.inputs if tensor.producer else ()) if each and not each.from_shapes]
+
+
+def _inputs_on_the_host(tensor: Tensor) -> list[Tensor]:
+    """Return the tensors that TensorRT would need on the host in order to compute `tensor` there."""
+    return [] if tensor.producer and tensor.producer.op in _NEVER_ON_THE_HOST else _inputs(tensor)
 
 
 def _reach(start: Tensor, step: Callable[[Tensor], Iterable[Tensor]]) -> Iterator[Tensor]:
@@ -129,7 +132,7 @@ def _cannot_be_on_the_host(tensor: Tensor) -> bool:
 
 
 def _is_long_input(tensor: Tensor) -> bool:
-    """TensorRT also tries to take an input of any static size on the host, such as a mask or the ids of nodes."""
+    """Return whether `tensor` is a static input that is too long for the host. TensorRT still tries it, and fails."""
     count = _count(tensor)
     return tensor in tensor.graph.inputs and isinstance(count, int) and count > _LARGEST_SHAPE_TENSOR
 

@@ -5,8 +5,8 @@ fallback: true
 operators:
   op: ArgMax ArgMin Cast Gather ReduceMax ReduceMin ReduceSum Reshape Slice Squeeze
 functions:
-  # TensorRT tries to compute a size on the host, as far back as the model's inputs, and fails at one that is not a short
-  # list of integers. It stops at a CumSum, which changes nothing along an axis of one element.
+  # TensorRT tries to compute a size on the host, as far back as the model's inputs, and fails at one that is not a
+  # short list of integers. It stops at a CumSum, which changes nothing along an axis of one element.
   # The builder needs an upper bound. Given one that memory could hold, it would reserve all of that in advance.
   bounded(t, old): Min(CumSum(Reshape(t, [1] if size(old) == 1 else [size(old), 1]), -1), 2**24)
   on_device(t, old): Squeeze(bounded(t, old), [0]) if rank(old) == 0 else Reshape(bounded(t, old), shape(old))
