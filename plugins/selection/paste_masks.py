@@ -14,8 +14,8 @@ ROWS, COLUMNS = 8, 128
 @kernel
 def _neighbours(pixel: tl.tensor, low: tl.tensor, high: tl.tensor, length: tl.tensor) -> Any:
     """Return whether each pixel of an axis is in the box, the mask's cells on either side, and the second's weight."""
-    scale = tl.div_rn(tl.cast(length, tl.float32), tl.maximum(high - low + 1, 1).to(tl.float32))
-    place = ((pixel - low).to(tl.float32) + 0.5) * scale - 0.5
+    scale = tl.div_rn(tl.maximum(high - low + 1, 1).to(tl.float32), tl.cast(length, tl.float32))
+    place = tl.div_rn((pixel - low).to(tl.float32) + 0.5, scale) - 0.5
     place = tl.minimum(tl.maximum(place, 0.0), tl.cast(length - 1, tl.float32))
     first = place.to(tl.int32)
     return (low <= pixel) & (pixel <= high), first, tl.minimum(first + 1, length - 1), place - first.to(tl.float32)
@@ -84,7 +84,10 @@ class PasteMasks(Plugin):
 
 
 def _weights(pixels: int, low: int, high: int, cells: int) -> np.ndarray:
-    """Return the weight of each of the mask's cells in each pixel, along one axis."""
-    pixel = np.arange(pixels)[:, None]
-    place = np.clip((pixel - low + 0.5) * cells / max(high - low + 1, 1) - 0.5, 0, cells - 1)
+    """Return the weight of each of the mask's cells in each pixel, along one axis.
+
+    Places are rounded as in ONNX Runtime's Resize. An image is mostly zeros, beside which any other rounding is large.
+    """
+    pixel, scale = np.arange(pixels)[:, None], np.float32(max(high - low + 1, 1)) / np.float32(cells)
+    place = np.clip((pixel - low + 0.5).astype(float32) / scale - 0.5, 0, cells - 1)
     return np.maximum(1 - np.abs(place - np.arange(cells)), 0) * ((low <= pixel) & (pixel <= high))

@@ -26,6 +26,15 @@ def test_masks_are_stretched_over_boxes_that_may_leave_the_image(run_plugin, dty
         np.testing.assert_allclose(y.astype(float32), canvas[:, 10:21, 10:150], atol=tolerance)
 
 
+@pytest.mark.parametrize("side", [19, 45, 101])
+def test_the_faint_edge_of_a_mask_is_rounded_as_in_onnx_runtime(run_plugin, side):
+    """The checks compare these pixels by their own size, as the image around a small box is all zeros."""
+    masks = np.pad(np.ones((1, 1, 28, 28), float32), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    inputs = [masks, np.array([[0, 0, side - 1, side - 1]]), np.array([side, side])]
+    for (y,) in run_plugin(Paste(), *inputs), Paste().reference_outputs(inputs):
+        np.testing.assert_allclose(y, resized(masks, side, side, "linear")[0], rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", [int32, int64])
 def test_inverted_and_distant_boxes_paste_nothing(run_plugin, dtype):
     least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
