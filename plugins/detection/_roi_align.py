@@ -233,12 +233,18 @@ def aligned_boxes(
 def _pool_bin(image: np.ndarray, corner: np.ndarray, pitch: np.ndarray, counts: np.ndarray, sampling: Sampling) -> Any:
     if not (np.isfinite([corner, pitch]).all() and (counts > 0).all()):
         return 0
+    samples = {}
     for axis, start, step, count in zip((-1, -2), corner, pitch / counts, counts, strict=True):
         length = image.shape[axis]
         first = 0 if sampling.ratio > 0 else np.clip(np.floor((-1 - start) / step - 1), 0, count)
         taken = count if sampling.ratio > 0 else min(count - first, 2 * length + 8)
         positions = start + (first + np.arange(taken, dtype=np.float32) + 0.5) * step
-        image = interpolate(image, positions[(positions >= -1) & (positions <= length)], axis)
+        positions = positions[(positions >= -1) & (positions <= length)].clip(0, length - 1)
+        # Only the pixels under the bin are kept, or each bin would cost a pass over the whole map.
+        low, high = int(positions.min(initial=length - 1)), int(positions.max(initial=0)) + 2
+        image, samples[axis] = image[..., low:high] if axis == -1 else image[:, low:high], positions - low
+    for axis, positions in samples.items():
+        image = interpolate(image, positions, axis)
     if sampling.largest:
         return np.fmax.reduce(image, (1, 2), initial=0 if image[0].size < counts.prod() else LOWEST)
     return image.sum((1, 2)) / counts.prod()
