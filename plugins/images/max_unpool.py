@@ -1,7 +1,7 @@
 """The partial inverse of max pooling.
 
 Indices from a max pooling lie in their own windows, so each output can look for its value in the few windows that
-cover it. Any others are scattered by three more kernels, which settle equal indices with atomic operations.
+cover it. Any others are scattered in three stages, which settle equal indices with atomic operations.
 """
 
 import math
@@ -60,7 +60,7 @@ def gather_windows(
     outputs. For each axis, `axes` holds the padding before it, the windows, a divisor for its length, and the number
     of windows that cover a cell. `sizes` holds the areas of the input and the output, and the size of the output.
     """
-    x, indices, y, has_strays = tensors
+    x, indices, y, state = tensors
     LAST: tl.constexpr = len(axes) - 1
     planes, pixel, coordinates = planes_and_pixels(layout, TILE)
     cell: Any = ()
@@ -102,48 +102,51 @@ def gather_windows(
     for at in tl.static_range(len(loaded) - len(planes), len(loaded)):
         is_valid = loaded[at][0].to(tl.uint64) < tl.cast(sizes[2], tl.uint64)
         strays |= is_valid & ~is_in_window(places[at], cell, axes, WINDOW)
-    tl.store(has_strays + pixel * 0, 1, strays)
+    tl.store(state + pixel * 0, 1, strays)
 
 
 @kernel
-def blocks_of(size: tl.tensor, flags: Any, FLAG: tl.constexpr) -> Any:
-    """Return the range of this program's blocks. It is empty if there are flags and this one is not set."""
-    end = tl.cast(size, tl.int64)
-    if flags is not None:
-        end *= tl.load(flags + FLAG)
-    return tl.program_id(0).to(tl.int64) * BLOCK, end, tl.num_programs(0) * BLOCK
-
-
-@kernel
-def clear_claims(claims: tl.tensor, size: tl.tensor, flags: Any) -> None:
-    """The first flag must be 0 again for the next call, so the later kernels read a copy."""
-    if flags is not None:
-        tl.store(flags + 1, tl.load(flags), tl.program_id(0) == 0)
-    start, end, step = blocks_of(size, flags, 0)
-    for first in range(start, end, step):
-        at = first + tl.arange(0, BLOCK)
+def scatter_block(tensors: Any, sizes: Any, stage: tl.tensor, block: tl.tensor) -> None:
+    """Clear the claims, make them, or fill the output. Of several claims to a place, the greatest is the last."""
+    x, indices, y, claims = tensors
+    count, size = sizes
+    at = block.to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    if stage == 0:
         tl.store(claims + at, -1, at < size)
-
-
-@kernel
-def claim_places(indices: tl.tensor, claims: tl.tensor, count: tl.tensor, size: tl.tensor, flags: Any) -> None:
-    """Several indices can name one place. The greatest claim is that of the last."""
-    if flags is not None:
-        tl.store(flags, 0, tl.program_id(0) == 0)
-    start, end, step = blocks_of(count, flags, 1)
-    for first in range(start, end, step):
-        at = first + tl.arange(0, BLOCK)
+    elif stage == 1:
         index = tl.load(indices + at, at < count, -1)
         tl.atomic_max(claims + index, at.to(tl.int32), (index >= 0) & (index < size), sem="relaxed")
+    else:
+        claim = tl.load(claims + at, at < size, -1, cache_modifier=".cg")
+        tl.store(y + at, tl.load(x + claim, claim >= 0, 0.0), at < size)
 
 
 @kernel
-def fill_places(x: tl.tensor, claims: tl.tensor, y: tl.tensor, size: tl.tensor, flags: Any) -> None:
-    start, end, step = blocks_of(size, flags, 1)
-    for first in range(start, end, step):
-        at = first + tl.arange(0, BLOCK)
-        claim = tl.load(claims + at, at < size, -1)
-        tl.store(y + at, tl.load(x + claim, claim >= 0, 0.0), at < size)
+def scatter_stage(tensors: Any, sizes: Any, stage: tl.tensor) -> None:
+    scatter_block(tensors, sizes, stage, tl.program_id(0))
+
+
+@kernel
+def scatter_strays(tensors: Any, sizes: Any, state: tl.tensor) -> None:
+    """Do all three stages if the flag is set. They share a launch, because it seldom is.
+
+    Each stage is cut into a task for each program, and tasks are taken in order. So a program waits only for programs
+    that are already running. `state` holds the flag, and counts the tasks that were taken and those that are done.
+    """
+    if tl.load(state) != 0:
+        tl.debug_barrier()
+        programs, task = tl.num_programs(0), tl.atomic_add(state + 1, 1, sem="relaxed")
+        while task < 3 * programs:
+            stage = task // programs
+            while tl.atomic_add(state + 2, 0, sem="acquire") < stage * programs:
+                pass
+            for block in range(task % programs, tl.cdiv(max(sizes[0], sizes[1]), BLOCK), programs):
+                scatter_block(tensors, sizes, stage, tl.cast(block, tl.int64))
+            tl.debug_barrier()
+            tl.atomic_add(state + 2, 1, sem="release")
+            task = tl.atomic_add(state + 1, 1, sem="acq_rel")
+        # Every program ends by asking for one task too many. The last to do so clears the state for the next call.
+        tl.store(state + tl.arange(0, 4), 0, task == 4 * programs - 1)
 
 
 class Unpool(Windowed):
@@ -169,15 +172,15 @@ class Unpool(Windowed):
         run.require(x.size < 2**31, "x has 2^31 elements or more")
         if y.size == 0:
             return
-        flags = self._launch_gather(run, x, indices)
-        # These kernels take any indices. After the gather they do nothing, unless it has set the flag.
-        claims, programs = run.workspace(int32, y.size), minimum(cdiv(y.size, BLOCK), 8 * run.processors)
-        run(clear_claims, programs, claims, y.size, flags)
-        run(claim_places, programs, indices, claims, x.size, y.size, flags)
-        run(fill_places, programs, x, claims, y, y.size, flags)
+        arguments = (x, indices, y, run.workspace(int32, y.size)), (x.size, y.size)
+        if state := self._launch_gather(run, x, indices):
+            run(scatter_strays, minimum(cdiv(y.size, BLOCK), 4 * run.processors), *arguments, state)
+        else:
+            for stage, size in enumerate((y.size, x.size, y.size)):
+                run(scatter_stage, cdiv(size, BLOCK), *arguments, stage)
 
     def _launch_gather(self, run: Launcher, x: Buffer, indices: Buffer) -> Buffer | None:
-        """Launch the kernel for indices that lie in their own windows, if those are small, and return its flags."""
+        """Launch the kernel for indices that lie in their own windows, if those are small, and return its state."""
         (y,), window = run.outputs, self._window()
         covering = [cdiv(size, stride) for size, stride in zip(window.size, window.strides, strict=True)]
         visits, lines = math.prod(covering), math.prod(window.strides[:-1])
@@ -189,13 +192,13 @@ class Unpool(Windowed):
             before = self._pads()[at][0]
             axes.append((before, count, divisor_of(length), covering[at]))
             cells.append(maximum(count, cdiv(length + before, window.strides[at])))
-        flags, sizes = run.state(int32, 2), (product(x.shape[2:]), product(y.shape[2:]), y.size)
+        state, sizes = run.state(int32, 4), (product(x.shape[2:]), product(y.shape[2:]), y.size)
         run.require(sizes[1] < 2**31, "a plane has 2^31 elements or more")
         threads = (*cells[:-1], cells[-1] * window.strides[-1])
-        arguments = ((x, indices, y, flags), axes, sizes, lines, window)
+        arguments = ((x, indices, y, state), axes, sizes, lines, window)
         together = max(LOADS // visits, 1)
         launch_by_pixel(run, gather_windows, product(y.shape[:2]), threads, visits, together, *arguments)
-        return flags
+        return state
 
     def reference(self, x: np.ndarray, indices: np.ndarray, shape: np.ndarray | None = None) -> np.ndarray:
         y = np.zeros(self._unpooled_shape(x) if shape is None else shape, x.dtype)

@@ -55,3 +55,13 @@ def test_any_windows_agree_with_a_loop(run_plugin, seed):
 def test_a_window_that_is_too_large_to_search(run_plugin):
     x, indices = np.float32([[[1, 2]]]), np.array([[[69, 69]]])
     assert_computes(run_plugin, Unpool(kernel_shape=(70,)), [x, indices], np.float32([[[*[0] * 69, 2, 0]]]), exact=True)
+
+
+def test_many_stray_indices_in_call_after_call(run_on_gpu):
+    random, x = np.random.default_rng(0), features(4, 16, 200, 200)
+    unpool = run_on_gpu.prepare(Unpool(kernel_shape=(2, 2), strides=(2, 2)), x, np.zeros(x.shape, np.int64))
+    for places in 4 * x.size, 1000, 4 * x.size:
+        indices, expected = random.integers(0, places, x.shape), np.zeros((4, 16, 400, 400), float32)
+        unique, from_the_end = np.unique(indices.ravel()[::-1], return_index=True)
+        expected.flat[unique] = x.ravel()[::-1][from_the_end]
+        np.testing.assert_array_equal(unpool(x, indices)[0], expected)
