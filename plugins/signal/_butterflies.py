@@ -110,5 +110,13 @@ def root_of_unity(power: tl.tensor, order: tl.tensor) -> Any:
 
 @kernel
 def chirp(n: tl.tensor, length: tl.tensor) -> Any:
-    """Return exp(-pi i n^2 / length), with which Bluestein's algorithm turns a transform into a convolution."""
-    return root_of_unity(n.to(tl.int64) * n % (2 * length), 2 * length)
+    """Return exp(-pi i n^2 / length), with which Bluestein's algorithm turns a transform into a convolution.
+
+    `n` is at most `length`. Whole turns are taken off twice, as the first estimate of their number is off by a few.
+    That is exact although the squares wrap around, and much quicker than a remainder of 64-bit integers.
+    """
+    turn, inverse = (2 * length).to(tl.uint32), 0.5 / length.to(tl.float32)
+    turns = (n.to(tl.float32) * n.to(tl.float32) * inverse).to(tl.uint32)
+    rest = (n.to(tl.uint32) * n.to(tl.uint32) - turns * turn).to(tl.int32)
+    rest -= tl.floor(rest.to(tl.float32) * inverse + 0.5).to(tl.int32) * 2 * length
+    return unit_vector(rest.to(tl.float32) * inverse * -math.tau)

@@ -14,7 +14,7 @@ from onnx2trtplug.sdk.shared_memory import shared_array
 from ..common.pairs import load_pair, store_pair
 from ._butterflies import butterfly_of, chirp, conjugate, times, unit_vector
 from ._dynamic_passes import BUTTERFLIES, ROOTS, get, put, room_for, run_direct_pass, run_passes, split, store_roots
-from ._factoring import dynamic_smooth_length, rough_part
+from ._factoring import MOST_DIRECT, dynamic_smooth_length, rough_part
 from ._signals import Form, locate, read, write, write_untangled
 
 
@@ -30,8 +30,6 @@ PROGRAMS = (Program(4352, 256, 80), Program(8704, 512, 128))
 """Three of the first fit on a processor of an H100, and one of the second."""
 LOADS = 8
 """The elements that a thread reads at once."""
-MOST_DIRECT = 101
-"""With a larger radix, the direct pass is slower than Bluestein's algorithm."""
 FILTER_BUTTERFLIES = tuple(map(butterfly_of, (16, 7, 5, 3, 2)))
 """One program transforms Bluestein's filter, so short code matters more than speed. `room_for` needs the 16."""
 
@@ -169,10 +167,15 @@ def make_bluestein_tables(tables: Any, sizes: Any, P: tl.constexpr, CHOICES: tl.
         store_pair(tables[1], k, get(spectrum, k), True)
 
 
+def programs_for(run: Launcher) -> list[Program]:
+    """Return PROGRAMS, with no more room than every target has."""
+    most_room = (run.shared_memory // 8 - ROOTS) // 2
+    return [replace(each, room=min(each.room, most_room)) for each in PROGRAMS]
+
+
 def launch_dynamic_fft(run: Launcher, job: tuple[Any, ...], form: Form) -> Dim:
     """Launch the kernels for the lengths that fit in shared memory, and return whether that of the call does."""
-    most_room = (run.shared_memory // 8 - ROOTS) // 2
-    programs = tuple(replace(each, room=min(each.room, most_room)) for each in PROGRAMS)
+    programs = programs_for(run)
     longest, length = programs[-1].room, job[5]
     used = length // (2 - length % 2) if form.can_be_halved else length
     rough = rough_part(used, longest)

@@ -19,6 +19,7 @@ def fourier(x: torch.Tensor, in_pytorch: object, **fields: object) -> Case:
     large={"signals": 8192, "length": 4096},
     awkward={"signals": 5001, "length": Between(600, 4000, step=40)},
     awkward_odd={"signals": 5001, "length": Between(501, 2501, step=2)},
+    awkward_long={"signals": 200, "length": Between(17_000, 50_000, step=2)},
 )
 def real_dft(data: Data, signals: int, length: int) -> Case:
     x = data.normal(signals, length, 1, dtype=torch.float32)
@@ -28,6 +29,7 @@ def real_dft(data: Data, signals: int, length: int) -> Case:
 @benchmark(
     small={"signals": 100, "length": 64},
     **{size: real_dft.sizes[size] for size in ("usual", "usual_power", "large", "awkward", "awkward_odd")},
+    awkward_long=real_dft.sizes["awkward_long"],
 )
 def real_dft_of_any_length(data: Data, signals: int, length: int) -> Case:
     """With dynamic shapes the length is dynamic too, and not only the number of signals."""

@@ -83,10 +83,20 @@ def test_a_length_that_is_known_only_at_run_time(run_plugin, kind, shape, length
 
 @pytest.mark.parametrize(
     ("kind", "length", "dynamic"),
-    [("rfft", 8505, False), pytest.param("ifft", 4099, True, marks=pytest.mark.slow)],
+    [("rfft", 8505, False), ("fft", 37 * 256, False), ("rfft", 2 * 4099, True), ("irfft", 4437, False)],
 )
 def test_a_signal_that_is_too_long_for_shared_memory(run_plugin, kind, length, dynamic):
     check(run_plugin, kind, (1, length), dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [("rfft", (3, 17_742)), ("rfft", (2, 600_000)), ("fft", (2, 2**18)), ("ifft", (2, 100_003)), ("fft", (2, 9001, 3)),
+     ("irfft", (2, 300_008)), ("fft", (1, 5 * 2**23)), ("rfft", (1, 3**16))],
+)  # fmt: skip
+def test_long_signals_in_two_and_three_passes(run_on_gpu, kind, shape, dynamic):
+    check(run_on_gpu, kind, shape, 1, dynamic=dynamic)
 
 
 def test_the_longest_padded_signal_fits_in_shared_memory(run_plugin):
