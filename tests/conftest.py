@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -22,6 +23,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--from-ptx", action="store_true", help="run the plugins' SM 8.x code on a newer GPU, from its PTX"
     )
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the objects of PyTorch and the other imports, on which it would spend much time."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(config, items):

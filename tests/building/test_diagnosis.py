@@ -53,7 +53,9 @@ def test_what_the_parser_and_the_builder_refuse_is_listed_together_and_the_rules
         '3 NonZero nodes, such as NonZero "where"',
     ]
     assert message.count("--backend tensorrt ") == 3
-    assert convert(tmp_path / "m.onnx", default_rules=False, rule=re.findall(r"--rule ([\w-]+)", message)).engine
+    rules = re.findall(r"--rule ([\w-]+)", message)
+    # With a fixed size and one target, there are far fewer kernels to compile.
+    assert convert(tmp_path / "m.onnx", default_rules=False, rule=rules, dim=["n=64"], target=86).engine
 
 
 def test_the_builders_refusal_names_the_node_and_not_the_workspace(tmp_path):

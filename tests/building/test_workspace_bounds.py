@@ -31,7 +31,7 @@ def two_sorts(lengths):
 )
 def test_a_sort_along_a_computed_axis_builds_and_states_its_limit(tmp_path, function, limits):
     rewrite_function(function, [np.array([3, 0, 3, 5])], tmp_path, dynamic={0: {0: "batch"}})
-    warnings = onnx2trtplug.convert(tmp_path / "model.onnx", dim=["batch=1:4:16"]).warnings
+    warnings = onnx2trtplug.convert(tmp_path / "model.onnx", dim=["batch=1:4:16"], target=86).warnings
     assert len(warnings) == len(limits)
     assert all(any(limit in warning for warning in warnings) for limit in limits)
 
