@@ -6,7 +6,6 @@ from typing import Any
 from onnx2trtplug.sdk import kernel, tl
 
 from ..common.division import divide
-from ..common.fused_layers import dot
 from ._sampling import blend, corners, fetch
 
 
@@ -102,6 +101,13 @@ def fetch_step(
 
 
 @kernel
+def high_and_low(values: tl.tensor) -> Any:
+    """Split float32 values into the digits that TF32 holds, and the rest."""
+    high = (values.to(tl.int32, bitcast=True) & -0x2000).to(tl.float32, bitcast=True)
+    return high, values - high
+
+
+@kernel
 def convolve(
     x: tl.tensor, weights: tl.tensor, bias: tl.tensor, inputs: Any, y: tl.tensor, sizes: Any,
     G: tl.constexpr, TILE: tl.constexpr, CHANNELS_LAST: tl.constexpr,
@@ -134,6 +140,7 @@ def convolve(
     fetched = fetch_step(x, load_offsets(inputs, place, first, G, DEPTH), pixel, first, sizes, G, DEPTH)
     loaded = load_offsets(inputs, place, tl.minimum(first + 1, end - 1), G, DEPTH)
     sums = tl.zeros((output.shape[0], PIXELS), tl.float32)
+    corrections = tl.zeros(sums.shape, tl.float32)
     for step in range(first, end):
         channel, is_channel = channels_of(step, G, DEPTH)
         factors = tl.load(weights + step % G.taps * INPUTS + channel, is_output & is_channel, 0.0)
@@ -141,7 +148,17 @@ def convolve(
         # The pixels of the next step, and the offsets of the one after it, arrive while this one is multiplied.
         fetched = fetch_step(x, loaded, pixel, tl.minimum(step + 1, end - 1), sizes, G, DEPTH)
         loaded = load_offsets(inputs, place, tl.minimum(step + 2, end - 1), G, DEPTH)
-        sums = dot(factors, tl.trans(samples.to(DTYPE)), sums)
+        if DTYPE.is_fp32():
+            # Triton's "tf32x3" does the same, but waits for the small products in every step.
+            factors, low = high_and_low(factors)
+            samples, rest = high_and_low(samples)
+            sums = tl.dot(factors, tl.trans(samples), sums, input_precision="tf32")
+            corrections = tl.dot(factors, tl.trans(rest), corrections, input_precision="tf32")
+            corrections = tl.dot(low, tl.trans(samples), corrections, input_precision="tf32")
+        else:
+            sums = tl.dot(factors, tl.trans(samples.to(DTYPE)), sums)
+    if DTYPE.is_fp32():
+        sums += tl.where(tl.abs(sums) < float("inf"), corrections, 0.0)  # The low part of an infinity is NaN.
     if bias is not None:
         sums += tl.load(bias + output, is_output & (tl.program_id(2) == 0), 0.0).to(tl.float32)
     column = first_pixel + tl.arange(0, PIXELS)[None, :]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,8 +30,8 @@ from ..common.shapes import Count, differ, require_same, tile_length
 from ._convolution_kernels import Geometry, Tile, add_splits, convolve, to_channels_last
 from ._sampling import sampled
 
-SPLIT_ELEMENTS = 66 * 64 * 256
-"""The largest output whose tiles are few enough to be split."""
+SPLIT_ELEMENTS = 132 * 64 * 256
+"""The most partial sums of an output whose tiles are few enough to be split."""
 
 
 class DeformConv(Plugin):
@@ -105,7 +106,7 @@ class DeformConv(Plugin):
 
         inputs = (offset,) if mask is None else (offset, mask)
         for when, tile in self._tiles(run, geometry, x.dtype, batch, area):
-            target = y if tile.splits == 1 else run.workspace(float32, minimum(y.size, SPLIT_ELEMENTS) * tile.splits)
+            target = y if tile.splits == 1 else run.workspace(float32, minimum(y.size * tile.splits, SPLIT_ELEMENTS))
             columns = self.group * cdiv(geometry.outputs // self.group, tile.outputs)
             grid = (batch * cdiv(area, tile.pixels), columns, tile.splits)
             arguments = (pixels, factors, bias, inputs, target, sizes, geometry, tile, y.channels_last)
@@ -180,12 +181,22 @@ class DeformConv(Plugin):
         tile = Tile(64, outputs, depth, 8 if outputs > 64 else 4, registers)
         if geometry.taps < 4:
             return [(1, tile)]
+
+        def count(tile: Tile) -> Dim:
+            return batch * cdiv(area, tile.pixels) * self.group * cdiv(geometry.outputs // self.group, tile.outputs)
+
         # Splitting pays while all programs still run at once, which on an H100 is up to 132.
-        count = batch * cdiv(area, tile.pixels) * self.group * cdiv(geometry.outputs // self.group, outputs)
-        splits = {4: count <= 33, 2: (count > 33) & (count <= 66), 1: count > 66}
-        if geometry.taps * geometry.channels // self.group < 512:  # Halving so short a sum saves little.
-            splits = {4: count <= 33, 1: count > 33}
-        return [(when * 1, replace(tile, splits=number)) for number, when in splits.items()]
+        # Each split tile is listed with the most tiles for which it is used, and the first that fits is taken.
+        limits = [(replace(tile, splits=4), 33)]
+        if geometry.taps * geometry.channels // self.group >= 512:  # Splitting a shorter sum saves little.
+            limits += [(replace(tile, splits=2), 66)]
+            if dtype == float32 and outputs == 128:  # Two waves of thirds end sooner than one of whole tiles.
+                limits += [(replace(tile, splits=3), 88)]
+            if depth == 64 and outputs >= 128 and geometry.taps >= 8:
+                limits.insert(0, (Tile(64, 128, 64, 8, 128, splits=8), 16))
+        fits = [0, *((count(each) <= most) * 1 for each, most in limits), 1]
+        tiles = [*(each for each, _ in limits), tile]
+        return [(now - before, each) for each, (before, now) in zip(tiles, pairwise(fits), strict=True)]
 
 
 def _options(run: Launcher, tile: Tile, dtype: np.dtype) -> dict[str, Any]:

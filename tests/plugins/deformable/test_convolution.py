@@ -45,6 +45,12 @@ def test_a_wide_layer_whose_channels_leave_a_remainder_on_hopper(run_plugin):
     assert_computes(run_plugin, plugin, inputs, oracle(*inputs), constants=[1, 3], targets=[90])
 
 
+def test_an_infinite_pixel_stays_infinite_in_float32(run_plugin):
+    x, weight = np.full((1, 1, 3, 3), np.inf, float32), np.ones((1, 1, 1, 1), float32)
+    (y,) = run_plugin(plugin_class("DeformableConvolution")(), x, weight, np.full((1, 2, 3, 3), 0.25, float32))
+    assert np.isposinf(y).all()
+
+
 def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
@@ -91,6 +97,8 @@ def test_the_kernels_compile():
     ("shape", "outputs", "groups", "dtype"),
     [
         ((1, 256, 31, 33), 256, (1, 1), float16),
+        ((1, 512, 15, 17), 512, (1, 2), bfloat16),
+        ((7, 256, 12, 31), 256, (1, 1), float32),
         ((5, 128, 61, 47), 300, (1, 4), bfloat16),
         ((3, 72, 61, 83), 132, (2, 3), float32),
         ((2, 12, 40, 40), 12, (12, 1), float16),
