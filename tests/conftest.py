@@ -29,6 +29,7 @@ def pytest_collection_finish():
     """Spare the garbage collector the objects of PyTorch and the other imports, on which it would spend much time."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -125,10 +125,12 @@ def test_the_code_of_the_export_page_gives_nodes_that_compute_the_same(exported,
 @pytest.mark.parametrize(
     ("kind", "dynamo", "rules", "layers"), [(Refused, False, [], 4), (Native, True, NATIVE, 6), (Custom, True, [], 3)]
 )
-def test_engines_are_built(exported, tmp_path, kind, dynamo, rules, layers):
+@pytest.mark.parametrize("lengths", [(200, 200, 200), pytest.param((8, 4000, 50_000), marks=pytest.mark.slow)])
+def test_engines_are_built(exported, tmp_path, kind, dynamo, rules, layers, lengths):
+    """A range of lengths needs every kernel of the sort, which take long to compile."""
     path, _, _ = exported(kind, dynamo, True)
     names = {name for axes in MODELS[kind][1].values() for name in axes.values()}
-    ranges = {name: (8, 4000, 50_000) if name == "length" else (2, 4, 64) for name in names}
+    ranges = {name: lengths if name == "length" else (2, 4, 64) for name in names}
     report = onnx2trtplug.convert(path, tmp_path / "model.engine", rule=rules, dim=ranges, target=86)
     assert report.engine.plugin_layers == layers
 
