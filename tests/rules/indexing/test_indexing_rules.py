@@ -125,7 +125,7 @@ def test_the_code_of_the_export_page_gives_nodes_that_compute_the_same(exported,
 @pytest.mark.parametrize(
     ("kind", "dynamo", "rules", "layers"), [(Refused, False, [], 4), (Native, True, NATIVE, 6), (Custom, True, [], 3)]
 )
-@pytest.mark.parametrize("lengths", [(200, 200, 200), pytest.param((8, 4000, 50_000), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("lengths", [(4000, 4000, 4000), pytest.param((8, 4000, 50_000), marks=pytest.mark.slow)])
 def test_engines_are_built(exported, tmp_path, kind, dynamo, rules, layers, lengths):
     """A range of lengths needs every kernel of the sort, which take long to compile."""
     path, _, _ = exported(kind, dynamo, True)
