@@ -6,6 +6,7 @@ from typing import Any
 from onnx2trtplug.sdk import kernel, tl
 
 from ..common.division import divide
+from ..common.tf32 import truncate_to_tf32
 from ._sampling import blend, corners, fetch
 
 
@@ -103,7 +104,7 @@ def fetch_step(
 @kernel
 def high_and_low(values: tl.tensor) -> Any:
     """Split float32 values into the digits that TF32 holds, and the rest."""
-    high = (values.to(tl.int32, bitcast=True) & -0x2000).to(tl.float32, bitcast=True)
+    high = truncate_to_tf32(values)
     return high, values - high
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from onnx2trtplug.sdk import kernel, tl
 
+from ..common.tf32 import truncate_to_tf32
 from ._reading import read
 from ._tiles import BLOCK, QUAD
 
-TF32_BITS = -0x2000
 ROUNDING = 1 + 2**-11.5
 """Scaling by this adds about half a TF32 step."""
 
@@ -51,8 +51,9 @@ def operand(piece: tl.tensor, LEFT: tl.constexpr) -> tl.tensor:
 def operands(piece: tl.tensor, PRECISION: tl.constexpr) -> Any:
     """Return a piece's left and right operands. For "tf32x3" each has two: the nearest TF32 values, and the rest."""
     if PRECISION == "tf32x3":
-        # Scaling up by about half a TF32 step makes the mask round. Adding to the bits would turn some NaNs into zeros.
-        high = ((piece * ROUNDING).to(tl.int32, bitcast=True) & TF32_BITS).to(tl.float32, bitcast=True)
+        # Scaling up by about half a TF32 step makes the truncation round.
+        # Adding to the bits would turn some NaNs into zeros.
+        high = truncate_to_tf32(piece * ROUNDING)
         low = piece - high
         # The two sides need their registers in different orders. If they were equal, ptxas would copy them before most
         # products, so they differ in bits that are too low to matter.
