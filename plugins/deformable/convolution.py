@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -190,13 +189,18 @@ class DeformConv(Plugin):
         limits = [(replace(tile, splits=4), 33)]
         if geometry.taps * geometry.channels // self.group >= 512:  # Splitting a shorter sum saves little.
             limits += [(replace(tile, splits=2), 66)]
-            if dtype == float32 and outputs == 128:  # Two waves of thirds end sooner than one of whole tiles.
+            if dtype == float32 and outputs == 128:
+                # These programs run in two waves, but each has only a third of the work.
                 limits += [(replace(tile, splits=3), 88)]
             if depth == 64 and outputs >= 128 and geometry.taps >= 8:
-                limits.insert(0, (Tile(64, 128, 64, 8, 128, splits=8), 16))
-        fits = [0, *((count(each) <= most) * 1 for each, most in limits), 1]
-        tiles = [*(each for each, _ in limits), tile]
-        return [(now - before, each) for each, (before, now) in zip(tiles, pairwise(fits), strict=True)]
+                limits.insert(0, (replace(tile, outputs=128, registers=128, splits=8), 16))
+        chosen: list[tuple[Dim, Tile]] = []
+        taken: Dim = 0
+        for split, most in limits:
+            fits = (count(split) <= most) * 1
+            chosen.append((fits - taken, split))
+            taken = fits
+        return [*chosen, (1 - taken, tile)]
 
 
 def _options(run: Launcher, tile: Tile, dtype: np.dtype) -> dict[str, Any]:

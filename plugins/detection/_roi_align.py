@@ -242,7 +242,8 @@ def _pool_bin(image: np.ndarray, corner: np.ndarray, pitch: np.ndarray, counts: 
         positions = positions[(positions >= -1) & (positions <= length)].clip(0, length - 1)
         # Only the pixels under the bin are kept, or each bin would cost a pass over the whole map.
         low, high = int(positions.min(initial=length - 1)), int(positions.max(initial=0)) + 2
-        image, samples[axis] = image[..., low:high] if axis == -1 else image[:, low:high], positions - low
+        image = image[..., low:high] if axis == -1 else image[:, low:high]
+        samples[axis] = positions - low
     for axis, positions in samples.items():
         image = interpolate(image, positions, axis)
     if sampling.largest:

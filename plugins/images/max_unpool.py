@@ -128,13 +128,13 @@ def scatter_stage(tensors: Any, sizes: Any, stage: tl.tensor) -> None:
 
 @kernel
 def scatter_strays(tensors: Any, sizes: Any, state: tl.tensor) -> None:
-    """Do all three stages if the flag is set. They share a launch, because it seldom is.
+    """Do all three stages if `gather_windows` has set the flag. That is rare, so they share one launch.
 
     Each stage is cut into a task for each program, and tasks are taken in order. So a program waits only for programs
     that are already running. `state` holds the flag, and counts the tasks that were taken and those that are done.
     """
     if tl.load(state) != 0:
-        tl.debug_barrier()
+        tl.debug_barrier()  # Every thread must read the flag before another program can clear it.
         programs, task = tl.num_programs(0), tl.atomic_add(state + 1, 1, sem="relaxed")
         while task < 3 * programs:
             stage = task // programs

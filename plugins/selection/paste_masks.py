@@ -86,7 +86,8 @@ class PasteMasks(Plugin):
 def _weights(pixels: int, low: int, high: int, cells: int) -> np.ndarray:
     """Return the weight of each of the mask's cells in each pixel, along one axis.
 
-    Places are rounded as in ONNX Runtime's Resize. An image is mostly zeros, beside which any other rounding is large.
+    Positions are rounded as in ONNX Runtime's Resize. The checks measure errors against an image that is mostly zeros,
+    so they would report any other rounding as a difference.
     """
     pixel, scale = np.arange(pixels)[:, None], np.float32(max(high - low + 1, 1)) / np.float32(cells)
     place = np.clip((pixel - low + 0.5).astype(float32) / scale - 0.5, 0, cells - 1)

@@ -112,8 +112,8 @@ def root_of_unity(power: tl.tensor, order: tl.tensor) -> Any:
 def chirp(n: tl.tensor, length: tl.tensor) -> Any:
     """Return exp(-pi i n^2 / length), with which Bluestein's algorithm turns a transform into a convolution.
 
-    `n` is at most `length`. Whole turns are taken off twice, as the first estimate of their number is off by a few.
-    That is exact although the squares wrap around, and much quicker than a remainder of 64-bit integers.
+    The result is right for `n` up to `length`. Whole turns are subtracted from the angle in 32-bit integers, which is
+    exact even if the square overflows. That is done twice, as the first estimate of their number is off by a few.
     """
     turn, inverse = (2 * length).to(tl.uint32), 0.5 / length.to(tl.float32)
     turns = (n.to(tl.float32) * n.to(tl.float32) * inverse).to(tl.uint32)

@@ -25,6 +25,9 @@ class Program:
     threads: int
     registers: int
 
+    def launch_options(self) -> dict[str, Any]:
+        return {"num_warps": self.threads // 32, "max_registers": self.registers}
+
 
 PROGRAMS = (Program(4352, 256, 80), Program(8704, 512, 128))
 """Three of the first fit on a processor of an H100, and one of the second."""
@@ -177,7 +180,7 @@ def launch_dynamic_fft(run: Launcher, job: tuple[Any, ...], form: Form) -> Dim:
     """Launch the kernels for the lengths that fit in shared memory, and return whether that of the call does."""
     programs = programs_for(run)
     longest, length = programs[-1].room, job[5]
-    used = length // (2 - length % 2) if form.can_be_halved else length
+    used = form.complex_length(length)
     rough = rough_part(used, longest)
     is_padded = (rough > MOST_DIRECT) * 1
     bins = minimum(used, job[6])
@@ -209,7 +212,6 @@ def launch_dynamic_fft(run: Launcher, job: tuple[Any, ...], form: Form) -> Dim:
         suits = (room_for(padded) <= program.room) * 1
         sizes = (signals, used, padded, radix, padded // radix)
         arguments = (job, tables, sizes, form, halved, program, interleaved, choices)
-        options = {"num_warps": program.threads // 32, "max_registers": program.registers}
-        run(dynamic_fft, cdiv(job[2], signals), *arguments, when=suits - taken, **options)
+        run(dynamic_fft, cdiv(job[2], signals), *arguments, when=suits - taken, **program.launch_options())
         taken = suits
     return fits

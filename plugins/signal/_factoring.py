@@ -23,7 +23,7 @@ def radices_of(length: int, largest: int = 16) -> tuple[int, ...] | None:
 
 
 def long_radices_of(length: int) -> tuple[int, ...] | None:
-    """Return the same for a long transform, whose every radix is itself a transform in shared memory."""
+    """Return the fewest and most equal radices of a long transform, or None. Each is a transform in shared memory."""
     divisors = [radix for radix in range(2, LARGEST_LONG_RADIX + 1) if length % radix == 0]
     return _fewest_factors(length, tuple(radix for radix in divisors if rough_part(radix, radix) <= MOST_DIRECT))
 

@@ -6,6 +6,7 @@ last pass forward and the first pass back take the same columns, so they are one
 
 A `stage` holds the length of the complex signal without and with its padding, the pass's radix, the product of the
 earlier radices, the columns of a program, and where in the workspace the pass reads and writes.
+A `place` holds a program's signal and its first column.
 """
 
 import math
@@ -30,6 +31,7 @@ SHORTEST = 2048
 """Any shorter signal fits in shared memory."""
 MOST_COLUMNS = 64
 PADDED_BUTTERFLIES = [each for each in BUTTERFLIES if each.radix not in (9, 11, 13)]
+"""The butterflies for a dynamic length, which is padded to 1, 3, 5 or 7 times a power of two."""
 BLOCK = 256
 
 
@@ -171,13 +173,13 @@ def write_halved(job: Any, work: tl.tensor, source: tl.tensor, padded: tl.tensor
 
 def launch_global_fft(run: Launcher, job: tuple[Any, ...], form: Form, when: Dim = 1) -> None:
     signals, length, halved = job[2], job[5], form.for_even_length(job)
-    used = length // (2 - length % 2) if form.can_be_halved else length
+    used = form.complex_length(length)
     is_padded, padded, (first, middle, last) = _schedule(used, minimum(used, job[6]))
     has_middle, rows = (middle > 1) * 1, signals + is_padded
     # The range of a dynamic `padded` is far too wide to reserve memory by, as it is a product with a quotient.
     half = rows * (padded if is_static(padded) else (length + job[6]) * 5 // 4)
     work, program = run.workspace(float32, 4 * half * when), programs_for(run)[0]
-    options = {"num_warps": program.threads // 32, "max_registers": program.registers}
+    options = program.launch_options()
 
     def launch(role: int, position: Dim, factors: tuple[Dim, Dim, Dim], span: tuple[Dim, Dim], needed: Dim) -> None:
         """`position` counts the earlier passes, and `span` holds the first signal and the number of signals.
@@ -199,6 +201,7 @@ def launch_global_fft(run: Launcher, job: tuple[Any, ...], form: Form, when: Dim
     launch(PLAIN, 0, (1, first, middle * last), (0, rows), 1)
     launch(PLAIN, 1, (first, middle, last), (0, rows), has_middle)
     launch(FINISH, 1 + has_middle, (first * middle, last, 1), (0, signals), 1 - is_padded)
+    # Bluestein's algorithm: finish the filter's spectrum, apply it, and transform back with the radices reversed.
     launch(PLAIN, 1 + has_middle, (first * middle, last, 1), (signals, 1), is_padded)
     launch(FILTER, 1 + has_middle, (first * middle, last, 1), (0, signals), is_padded)
     launch(PLAIN, 3, (last, middle, first), (0, signals), is_padded * has_middle)
@@ -212,6 +215,7 @@ def _schedule(used: Dim, bins: Dim) -> tuple[Dim, Dim, tuple[Dim, Dim, Dim]]:
     """Return whether the signals are padded, their length then, and three radices. The middle one may be 1."""
     if isinstance(used, int) and (radices := long_radices_of(used)) and len(radices) <= 3:
         return 0, used, (radices[0], math.prod(radices[1:-1]), radices[-1])
+    # A length needs no padding if it is 1, 3, 5 or 7 times a power of two, and so divides one of these numbers.
     is_padded = minimum(reduce(minimum, [(odd << LONGEST_BITS) % maximum(used, 1) for odd in (3, 5, 7)]), 1)
     least = maximum(used + (bins - 1) * is_padded, SHORTEST)
     padded = dynamic_smooth_length(least, 2 ** (LONGEST_BITS + 1), SHORTEST)

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnx2trtplug.sdk import kernel, known_divisor, tl
+from onnx2trtplug.sdk import Dim, kernel, known_divisor, tl
 
 from ..common.division import divide
 from ..common.pairs import load_pair, store_pair
@@ -29,6 +29,10 @@ class Form:
     @property
     def can_be_halved(self) -> bool:
         return self.onesided and (self.inverse or self.is_real)
+
+    def complex_length(self, length: Dim) -> Dim:
+        """Return the length of the complex signal that is transformed: half of an even one, if it can be halved."""
+        return length // (2 - length % 2) if self.can_be_halved else length
 
     def for_even_length(self, job: tuple[Any, ...]) -> "Form":
         """Return the form for a job whose transform has an even length."""

@@ -28,8 +28,7 @@ def real_dft(data: Data, signals: int, length: int) -> Case:
 
 @benchmark(
     small={"signals": 100, "length": 64},
-    **{size: real_dft.sizes[size] for size in ("usual", "usual_power", "large", "awkward", "awkward_odd")},
-    awkward_long=real_dft.sizes["awkward_long"],
+    **{name: size for name, size in real_dft.sizes.items() if name != "small"},
 )
 def real_dft_of_any_length(data: Data, signals: int, length: int) -> Case:
     """With dynamic shapes the length is dynamic too, and not only the number of signals."""

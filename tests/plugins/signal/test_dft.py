@@ -83,7 +83,13 @@ def test_a_length_that_is_known_only_at_run_time(run_plugin, kind, shape, length
 
 @pytest.mark.parametrize(
     ("kind", "length", "dynamic"),
-    [("rfft", 8505, False), ("fft", 37 * 256, False), ("rfft", 2 * 4099, True), ("irfft", 4437, False)],
+    [
+        ("rfft", 8505, False),
+        ("fft", 37 * 256, False),
+        ("rfft", 2 * 4099, True),
+        ("irfft", 4437, False),
+        pytest.param("ifft", 4099, True, marks=pytest.mark.slow),
+    ],
 )
 def test_a_signal_that_is_too_long_for_shared_memory(run_plugin, kind, length, dynamic):
     check(run_plugin, kind, (1, length), dynamic=dynamic)
